@@ -1,0 +1,1 @@
+"""cdrop beside plain and tuned PyTorch. Run `python -m benchmarks --help`."""

@@ -1,0 +1,69 @@
+"""What `DropoutScheduler` and augmentation cost, each beside the step without it."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from benchmarks.floor import best_seconds
+from benchmarks.peer import network
+from cdrop_cli import DropoutScheduler, Horizon, Task
+from cdrop_cli.data.dataset import Examples
+from cdrop_cli.data.prepare import Splits
+from cdrop_cli.dropout.sites import find_sites
+from cdrop_cli.engine.machine import find_machine, settle_in
+from cdrop_cli.engine.pack import Pack
+from cdrop_cli.engine.spec import Member, Training
+from cdrop_cli.models.networks import MODELS
+from cdrop_cli.recipe.schema import Adam
+
+_ROUNDS = 5
+
+
+def _side_by_side(steps: list[partial[Tensor]], repeats: int) -> list[float]:
+    """Milliseconds, taking turns so that drift hits both."""
+    rounds = [[best_seconds(step, repeats) for step in steps] for _ in range(_ROUNDS)]
+    return (1000 * np.median(rounds, axis=0)).tolist()
+
+
+def scheduler_ms(model: dict[str, object], batch_size: int, device: str) -> list[float]:
+    """An eager fp32 step with fixed `nn.Dropout`, and with the scheduler."""
+    images, labels = torch.rand(batch_size, 1, 28, 28, device=device), torch.randint(10, (batch_size,), device=device)
+
+    def step(net: nn.Module, optimizer: torch.optim.Optimizer, scheduler: DropoutScheduler | None) -> Tensor:
+        optimizer.zero_grad()
+        (loss := F.cross_entropy(net(images), labels)).backward()
+        optimizer.step()
+        if scheduler:
+            scheduler.step()
+        return loss
+
+    nets = [network(model, 1, 28).to(device) for _ in range(2)]
+    schedulers = [None, DropoutScheduler(nets[1], "curriculum", total_steps=100)]
+    optimizers = [torch.optim.Adam(net.parameters(), 1e-4, fused=True) for net in nets]
+    return _side_by_side([partial(step, *parts) for parts in zip(nets, optimizers, schedulers, strict=True)], 10)
+
+
+def augmentation_ms(model: str, device: str) -> list[float]:
+    """The engine's step on CIFAR-sized images, without and with crop and flip."""
+    machine = find_machine(device)
+    place, dtype = torch.device(machine.slots[0]), torch.bfloat16 if machine.native_bf16 else torch.float32
+    settle_in(place, len(machine.slots))
+    random = np.random.default_rng(0)
+    examples = Examples(random.integers(256, size=(1024, 32, 32, 3), dtype=np.uint8), random.integers(10, size=1024))
+    data = Splits(examples, examples, examples, list("0123456789"), (32, 32, 3), "")
+    net = MODELS[model](Task((3, 32, 32), 10))
+    member = Member(
+        net, 0, np.ones(1000, np.float32), {site.name: site.retain for site in find_sites(net)}, Adam(name="adam")
+    )
+
+    def step(pack: Pack) -> Tensor:
+        pack.step()
+        return pack.loss_sum
+
+    packs = [
+        Pack([member], data, Training(Horizon(1000), 128, place, dtype, kinds)) for kinds in ([], ["crop", "flip"])
+    ]
+    return _side_by_side([partial(step, pack) for pack in packs], 6)

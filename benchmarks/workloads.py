@@ -1,0 +1,70 @@
+"""What is timed."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+EVAL_EVERY = 100
+# Height and width, channels, training images, test images.
+_SHAPES = {"mnist": (28, 1, 60_000, 10_000), "svhn": (32, 3, 6_000, 1_000), "photos": (128, 3, 512, 128)}
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    model: dict[str, Any]
+    data: str = "mnist"
+    steps: int = 200
+    seeds: int = 1
+    """On a CPU. A GPU sweeps ten."""
+    batch_size: int = 128
+    optimizer: dict[str, Any] = field(default_factory=lambda: {"name": "adam", "lr": 1e-4})
+    precision: str = "auto"
+
+    def on(self, device: str) -> "Workload":
+        return self if device == "cpu" else replace(self, seeds=10, steps=max(300, self.steps))
+
+
+_SMALL = {"name": "mlp", "depth": 6, "width": 100}
+_MEDIUM = {"name": "mlp", "depth": 3, "width": 512}
+MAIN = {
+    "mlp-small": Workload("MLP 6×100", _SMALL, steps=1000, seeds=10),
+    "mlp-small-bn": Workload("MLP 6×100, batch norm", {**_SMALL, "batch_norm": "before"}, steps=1000, seeds=10),
+    "mlp-wide": Workload("MLP 2×2000", {"name": "mlp", "depth": 2, "width": 2000}, steps=400),
+    "cnn1": Workload("CNN-1, MNIST", {"name": "cnn1"}),
+    "cnn2": Workload("CNN-2, SVHN", {"name": "cnn2"}, data="svhn", steps=100),
+}
+EXTRA = {
+    "batch-32": Workload("MLP 3×512, batch 32", _MEDIUM, steps=400, seeds=3, batch_size=32),
+    "batch-1024": Workload("MLP 3×512, batch 1024", _MEDIUM, batch_size=1024),
+    "sgd": Workload("MLP 3×512, SGD", _MEDIUM, steps=400, seeds=2, optimizer={"name": "sgd", "lr": 0.01}),
+    "rmsprop": Workload("MLP 3×512, RMSProp", _MEDIUM, steps=400, seeds=2, optimizer={"name": "rmsprop", "lr": 1e-4}),
+    "fp32": Workload("MLP 3×512, fp32", _MEDIUM, steps=300, seeds=2, precision="fp32"),
+    "elu": Workload("MLP 5×100, ELU", {**_SMALL, "depth": 5, "activation": "elu"}, steps=500, seeds=5, batch_size=100),
+    "small-cnn": Workload("Small CNN [10, 10]", {"name": "small-cnn", "maps": [10, 10]}, steps=400, batch_size=100),
+    "128px": Workload("CNN-1, 128×128", {"name": "cnn1"}, data="photos", steps=10, batch_size=32),
+}
+
+
+def write_data(name: str, folder: Path, data_dir: Path | None) -> Path:
+    """One .npz file that every contestant reads: the real images if there is a data folder, else noise."""
+    path = folder / f"{name}.npz"
+    if path.exists():
+        return path
+    side, channels, train, test = _SHAPES[name]
+    if data_dir and name != "photos":
+        from cdrop_cli.data.catalogue import DATASETS
+        from cdrop_cli.data.dataset import checked
+
+        arrays = [(part.inputs, part.labels) for part in checked(DATASETS[name](data_dir)) if part]
+    else:
+        random = np.random.default_rng(0)
+        shapes = [(count, side, side, channels) for count in (train, test)]
+        arrays = [
+            (random.integers(256, size=shape, dtype=np.uint8), random.integers(10, size=shape[0])) for shape in shapes
+        ]
+    (x_train, y_train), (x_test, y_test) = arrays
+    np.savez(path, x_train=x_train[:train], y_train=y_train[:train], x_test=x_test[:test], y_test=y_test[:test])
+    return path

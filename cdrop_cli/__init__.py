@@ -1,0 +1,43 @@
+"""Does a dropout schedule help this network, and which one?
+
+Each public name is imported on first use, so importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from cdrop_cli.api import load_results as load_results
+    from cdrop_cli.api import run_sweep as run_sweep
+    from cdrop_cli.data.dataset import Dataset as Dataset
+    from cdrop_cli.dropout.layer import Dropout as Dropout
+    from cdrop_cli.dropout.scheduler import DropoutScheduler as DropoutScheduler
+    from cdrop_cli.durations import Duration as Duration
+    from cdrop_cli.durations import Horizon as Horizon
+    from cdrop_cli.errors import InputError as InputError
+    from cdrop_cli.hooks import hookimpl as hookimpl
+    from cdrop_cli.inference import load_model as load_model
+    from cdrop_cli.models.task import Task as Task
+
+_HOMES = {
+    "Dataset": "data.dataset",
+    "Dropout": "dropout.layer",
+    "DropoutScheduler": "dropout.scheduler",
+    "Duration": "durations",
+    "Horizon": "durations",
+    "InputError": "errors",
+    "Task": "models.task",
+    "hookimpl": "hooks",
+    "load_model": "inference",
+    "load_results": "api",
+    "run_sweep": "api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

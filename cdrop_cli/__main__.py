@@ -1,0 +1,3 @@
+from cdrop_cli.cli import main
+
+main()

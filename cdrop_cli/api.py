@@ -1,0 +1,90 @@
+"""Sweeps and their results from Python. The commands are thin callers of what is here."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cdrop_cli.errors import InputError
+from cdrop_cli.recipe.expand import Overrides, expand
+from cdrop_cli.recipe.files import RecipeFile, read_recipe
+from cdrop_cli.recipe.overrides import read_override
+from cdrop_cli.registry import load_registry
+from cdrop_cli.report.records import flat_records
+from cdrop_cli.report.rows import StoredRun, gather, load_runs
+
+if TYPE_CHECKING:
+    from cdrop_cli.sweep.plan import Sweep
+    from cdrop_cli.sweep.progress import Progress
+
+PathLike = str | os.PathLike[str]
+Recipe = PathLike | Mapping[str, Any]
+log = logging.getLogger(__name__)
+
+
+def _overrides(given: Mapping[str, Any] | Iterable[str]) -> Overrides:
+    if isinstance(given, Mapping):
+        return [(key, os.fspath(value) if isinstance(value, os.PathLike) else value) for key, value in given.items()]
+    return [read_override(text) for text in ([given] if isinstance(given, str) else given)]
+
+
+def _read(recipe: Recipe) -> RecipeFile:
+    return RecipeFile("recipe", Path.cwd(), dict(recipe)) if isinstance(recipe, Mapping) else read_recipe(Path(recipe))
+
+
+def plan_sweep(
+    recipes: Sequence[Recipe],
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+    *,
+    out: PathLike = "runs",
+    data_dir: PathLike | None = None,
+    device: str = "auto",
+    keep_weights: bool = False,
+    cluster: str | None = None,
+    plugins: Iterable[PathLike] = (),
+    single: bool = False,
+) -> "Sweep":
+    """Validate every recipe and resolve its runs. With `single`, a recipe is the one run that `train` makes."""
+    registry, changes = load_registry(map(Path, plugins)), _overrides(overrides)
+    arms = [arm for recipe in recipes for arm in expand(_read(recipe), changes, registry, sweep=not single)]
+    from cdrop_cli.sweep.plan import Sweep
+
+    data_folder = Path(data_dir).expanduser() if data_dir else None
+    return Sweep(arms, registry, Path(out).expanduser(), data_folder, device, keep_weights, cluster)
+
+
+def finish_sweep(sweep: "Sweep", show: Callable[["Progress"], None] | None = None) -> list[StoredRun]:
+    """Train what is missing, and return this sweep's runs in this sweep's roles."""
+    sweep.train(show or (lambda progress: None))
+    return [StoredRun(folder.path, folder.record(), roles) for folder, roles in sweep.folders() if folder.exists]
+
+
+def run_sweep(
+    recipe: Recipe, overrides: Mapping[str, Any] | Iterable[str] = (), **options: Any
+) -> list[dict[str, Any]]:
+    """Run a sweep, and return its results as `load_results` does.
+
+    Args:
+        recipe: a path, a shipped recipe's name, or a recipe as a dictionary.
+        overrides: dotted keys with their values, as for `--set`.
+        options: `out`, `data_dir`, `device`, `keep_weights`, `cluster` and `plugins`, as for `cdrop sweep`.
+    """
+    return flat_records(gather(finish_sweep(plan_sweep([recipe], overrides, **options))))
+
+
+def stored_runs(folders: Sequence[PathLike]) -> tuple[list[StoredRun], list[str]]:
+    """The runs under these folders, `runs/` by default, and what is wrong with those that cannot be read."""
+    roots = [Path(folder).expanduser() for folder in folders or ["runs"]]
+    runs, faults = load_runs(roots)
+    if not runs:
+        raise InputError(faults[0] if faults else f"there are no runs in {', '.join(map(str, roots))}")
+    return runs, faults
+
+
+def load_results(*folders: PathLike) -> list[dict[str, Any]]:
+    """One flat record per run, ready for a data frame: recipe, schedule, seed, status, metrics and settings."""
+    runs, faults = stored_runs(folders)
+    for fault in faults:
+        log.warning("Left out: %s.", fault)
+    return flat_records(gather(runs))

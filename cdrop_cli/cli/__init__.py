@@ -1,0 +1,53 @@
+"""The `cdrop` command. A command imports what it needs when it runs, so `--help` loads nothing heavy."""
+
+import signal
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from cdrop_cli import __version__
+from cdrop_cli.cli import init, listing, plot_schedule, predict, report, sweep, train
+from cdrop_cli.cli.console import guarded
+from cdrop_cli.errors import Stopped
+
+app = typer.Typer(
+    help="Does a dropout schedule help this network, and which one? Start with: cdrop sweep quickstart",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _name, _command in {
+    "sweep": sweep.sweep,
+    "train": train.train,
+    "report": report.report,
+    "plot-schedule": plot_schedule.plot_schedule,
+    "init": init.init,
+    "predict": predict.predict,
+    "list": listing.listing,
+}.items():
+    app.command(_name)(guarded(_command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"cdrop {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def _terminate(signum: int, frame: FrameType | None) -> None:
+    raise Stopped(signum)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    app(prog_name="cdrop")

@@ -1,0 +1,43 @@
+"""`cdrop init`."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cdrop_cli.cli.console import deliver
+from cdrop_cli.errors import InputError
+
+
+def init(
+    source: Annotated[
+        Path,
+        typer.Argument(metavar="PATH_OR_RECIPE", help="A folder of class folders, an .npz file, or a shipped recipe."),
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME.yaml in this folder.")] = None,
+    features: Annotated[
+        bool | None, typer.Option(help="Use pretrained features. Default: for photos, if timm is installed.")
+    ] = None,
+) -> None:
+    """Write a recipe for your data, or copy a shipped one."""
+    from cdrop_cli.recipe.files import locate
+    from cdrop_cli.starter import write_recipe
+
+    is_data = source.exists() and source.suffix.lower() not in (".yaml", ".yml")
+    if not is_data and not source.exists() and (len(source.parts) > 1 or source.suffix) and source.suffix != ".yaml":
+        raise InputError(f"{source} does not exist")
+    found = source.resolve() if is_data else locate(source)
+    name = re.sub(r"[^\w.-]+", "-", found.name if found.is_dir() else found.stem).strip("-.") or "recipe"
+    out = out or Path(f"{name}.yaml")
+    if out.exists():
+        raise InputError(f"{out} exists already; name another file with --out")
+    if is_data:
+        inside = found.is_relative_to(out.resolve().parent)
+        path = os.path.relpath(found, out.resolve().parent) if inside else str(found)
+        deliver(write_recipe(found, path, name if "\n" in str(out) else shlex.quote(str(out)), features), out)
+    else:
+        deliver(found.read_bytes(), out)
+    typer.echo(shlex.join(["cdrop", "sweep", str(out)]))

@@ -1,0 +1,36 @@
+"""What `sweep --dry-run` prints."""
+
+import typer
+
+from cdrop_cli.cli.console import print_tables
+from cdrop_cli.cli.progress import clock_time
+from cdrop_cli.report.labels import axis_label, counted, value_label
+from cdrop_cli.report.table import Table
+from cdrop_cli.sweep.memory import in_words
+from cdrop_cli.sweep.plan import Preview
+from cdrop_cli.sweep.runs import Run
+
+
+def _seeds(seeds: list[int]) -> str:
+    is_range = len(seeds) > 2 and seeds == list(range(seeds[0], seeds[0] + len(seeds)))
+    return f"{seeds[0]}–{seeds[-1]}" if is_range else ", ".join(map(str, seeds))
+
+
+def print_preview(preview: Preview) -> None:
+    arms: dict[tuple[int, int], list[Run]] = {}
+    for run in preview.runs:
+        arms.setdefault(run.roles[0].order, []).append(run)
+    body = []
+    for runs in arms.values():
+        first, role = runs[0], runs[0].roles[0]
+        cell = ", ".join(f"{axis_label(axis)}={value_label(value)}" for axis, value in role.cell.items())
+        counts = (first.network.survey.parameters, first.horizon.steps, sum(run.id in preview.wanted for run in runs))
+        names = [f"{role.recipe} {cell}".strip(), role.schedule, _seeds([run.seed for run in runs])]
+        body.append([*names, *(f"{count:,}" for count in counts)])
+    header = ["Recipe", "Schedule", "Seeds", "Parameters", "Steps", "To train"]
+    print_tables([Table(counted(len(preview.runs), "run"), header, body, 3)])
+    if preview.wanted:
+        duration = (
+            "not timed for a cluster" if preview.seconds is None else f"about {clock_time(max(1, preview.seconds))}"
+        )
+        typer.echo(f"Memory: about {in_words(preview.memory)}. Time: {duration}.")

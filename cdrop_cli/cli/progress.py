@@ -1,0 +1,67 @@
+"""The progress display: a live line on a terminal, an occasional plain one in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from cdrop_cli.cli.console import note
+from cdrop_cli.sweep.progress import Progress
+
+LOG_SECONDS = 30.0
+
+
+def clock_time(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
+
+
+class _Wording:
+    def __init__(self) -> None:
+        self._origin: tuple[float, float] | None = None
+
+    def __call__(self, progress: Progress) -> str:
+        now = time.monotonic()
+        self._origin = self._origin or (now, progress.fraction)
+        began, at_first = self._origin
+        parts = [f"{progress.runs_done}/{progress.runs} runs"] * (progress.runs > 1)
+        parts += [f"step {progress.step:,}/{progress.steps:,}"]
+        parts += ["θ " + "–".join(dict.fromkeys(f"{retain:.2f}" for retain in progress.retain))]
+        if progress.latest:
+            parts += [f"loss {progress.latest[0]:.3f}", f"acc {progress.latest[1]:.1f}%"]
+        if progress.fraction > at_first:
+            parts += [f"{clock_time((now - began) * (1 - progress.fraction) / (progress.fraction - at_first))} left"]
+        return "  ".join(parts)
+
+
+@contextmanager
+def progress_display() -> Iterator[Callable[[Progress], None]]:
+    words = _Wording()
+    if not sys.stderr.isatty():
+        due = time.monotonic() + LOG_SECONDS
+
+        def log_line(progress: Progress) -> None:
+            nonlocal due
+            line = words(progress)
+            if time.monotonic() >= due:
+                due = time.monotonic() + LOG_SECONDS
+                note(line)
+
+        yield log_line
+        return
+    console = Console(stderr=True, markup=False, highlight=False)
+    with Live(Text(), console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
+
+        def redraw(progress: Progress) -> None:
+            text, line = words(progress), Table.grid(padding=(0, 1))
+            room = max(4, min(30, console.width - 76))
+            line.add_row(ProgressBar(1, progress.fraction, width=room), Text(text, no_wrap=True))
+            live.update(line, refresh=True)
+
+        yield redraw

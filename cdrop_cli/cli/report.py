@@ -1,0 +1,45 @@
+"""`cdrop report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cdrop_cli.cli.console import deliver
+from cdrop_cli.cli.options import Format
+
+_BY_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html"}
+_METRIC_HELP = (
+    "final, test-at-best-val, top10, balanced, final-val, peak-val, val-loss, discounted or gap. Default: the recipe's."
+)
+
+
+def report(
+    folders: Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="Default: runs.")] = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help=_METRIC_HELP)] = None,
+    form: Annotated[
+        Format | None,
+        typer.Option("--format", case_sensitive=False, help="Default: by the suffix of --out, else table."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report to a file.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw a figure: PNG, SVG or PDF.")] = None,
+    published: Annotated[bool, typer.Option("--published", help="Set the studies' figures beside yours.")] = False,
+    tuned: Annotated[bool, typer.Option("--tuned", help="Compare each schedule's best cell on validation.")] = False,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="KEY=VALUE", help="Compare along another setting, such as optimizer=sgd.")
+    ] = None,
+) -> None:
+    """Print stored runs as tables, with a verdict."""
+    from cdrop_cli.api import stored_runs
+    from cdrop_cli.cli.output import write_report
+    from cdrop_cli.recipe.overrides import read_override
+    from cdrop_cli.report.compose import compose
+
+    against = read_override(baseline, "--baseline") if baseline else None
+    composed = compose(*stored_runs(folders or []), metric, published, tuned, against)
+    if plot:
+        from cdrop_cli.report.canvas import format_of, render
+        from cdrop_cli.report.figures import results_figure
+
+        deliver(render(results_figure(composed), format_of(plot)), plot)
+    write_report(composed, form or Format(_BY_SUFFIX.get(out.suffix.lower() if out else "", "table")), out)

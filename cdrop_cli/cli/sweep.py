@@ -1,0 +1,61 @@
+"""`cdrop sweep`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cdrop_cli.cli.console import note
+from cdrop_cli.cli.options import RECIPE_HELP, DataDir, Device, Format, Out, Plugins, Set
+
+
+def sweep(
+    recipes: Annotated[list[str], typer.Argument(metavar="RECIPE...", help=RECIPE_HELP)],
+    overrides: Set = None,
+    out: Out = Path("runs"),
+    data_dir: DataDir = None,
+    device: Device = "auto",
+    plugins: Plugins = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs, and the memory and time they need.")
+    ] = False,
+    keep_weights: Annotated[bool, typer.Option("--keep-weights", help="Keep every run's weights.")] = False,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler: tcp://HOST:PORT.")] = None,
+    form: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
+    ] = Format.table,
+) -> None:
+    """Train every schedule over many seeds, and compare.
+
+    Runs that are already stored are not trained again, so the same command resumes a sweep that was stopped.
+    """
+    from cdrop_cli.api import finish_sweep, plan_sweep
+
+    planned = plan_sweep(
+        recipes,
+        overrides or (),
+        out=out,
+        data_dir=data_dir,
+        device=device,
+        keep_weights=keep_weights,
+        cluster=cluster,
+        plugins=plugins or (),
+    )
+    from cdrop_cli.cli.output import exit_if_any_failed, write_report
+    from cdrop_cli.cli.preview import print_preview
+    from cdrop_cli.cli.progress import progress_display
+    from cdrop_cli.cli.winner import winner_advice
+    from cdrop_cli.report.compose import compose
+
+    if dry_run:
+        print_preview(planned.preview())
+        return
+    with progress_display() as show:
+        runs = finish_sweep(planned, show)
+    report = compose(runs)
+    write_report(report, form)
+    passed_on = [("--out", out)] * (out != Path("runs")) + [("--data-dir", data_dir)] * bool(data_dir)
+    passed_on += [("--device", device)] * (device != "auto") + [("--plugin", file) for file in plugins or ()]  # type: ignore[list-item]
+    for line in winner_advice(report.rows, planned.arms, [str(word) for pair in passed_on for word in pair]):
+        (typer.echo if form == Format.table else note)(line)
+    exit_if_any_failed(runs)

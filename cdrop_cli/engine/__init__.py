@@ -1,0 +1,1 @@
+"""Trains one pack of runs on one device. It knows nothing of files."""

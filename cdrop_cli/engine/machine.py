@@ -1,0 +1,101 @@
+"""The devices at hand, and setting a process up to train on one."""
+
+import ctypes
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+from loky import cpu_count
+
+from cdrop_cli.errors import InputError
+
+_TORCH_THREADS = torch.get_num_threads()  # the physical cores, or OMP_NUM_THREADS; training changes it later
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Places where packs can train at the same time: CPU cores, GPUs, or a cluster's workers."""
+
+    kind: str
+    slots: tuple[str, ...]
+    """The device of each place."""
+    memory: int
+    """Free bytes: of the smallest GPU, or of the host."""
+    native_bf16: bool
+    remote: bool = False
+
+    def precision(self, asked: str) -> str:
+        return asked if asked != "auto" else "bf16" if self.native_bf16 else "fp32"
+
+
+def _host_memory() -> int:
+    """What is free, or what a container or a Slurm job is allowed if that is less."""
+    limits = [psutil.virtual_memory().available]
+    if Path("/proc/self/cgroup").exists():
+        group = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().splitlines()[-1].rpartition(":")[2])
+        files = [folder / "memory.max" for folder in (group, *group.parents)]
+        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    return min(limits)
+
+
+def _cpu_has_bf16() -> bool:
+    """Emulated bf16 is 25 to 500 times slower than fp32."""
+    if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return False
+    return (
+        platform.machine() == "aarch64" or torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    )
+
+
+def find_machine(asked: str = "auto") -> Machine:
+    asked = asked.strip().lower()
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", asked):
+        raise InputError(f"--device: {asked!r} is not one of auto, cpu, cuda, cuda:N or mps")
+    if asked == "auto":
+        asked = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    host = _host_memory()
+    if asked == "cpu":
+        cores = min(cpu_count(), _TORCH_THREADS)
+        return Machine("cpu", ("cpu",) * cores, host, _cpu_has_bf16())
+    if asked == "mps":
+        if not torch.backends.mps.is_available():
+            raise InputError("--device mps: this machine has no Apple GPU that torch can use")
+        return Machine("mps", ("mps",), min(host, torch.mps.recommended_max_memory()), False)
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    numbers = [int(asked[5:])] if ":" in asked else list(range(count))
+    if not numbers or max(numbers) >= count:
+        raise InputError(f"--device {asked}: torch sees {count} CUDA devices")
+    free = min(torch.cuda.mem_get_info(number)[0] for number in numbers)
+    bf16 = all(torch.cuda.get_device_capability(number)[0] >= 8 for number in numbers)
+    return Machine("cuda", tuple(f"cuda:{number}" for number in numbers), free, bf16)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"cuda ({torch.cuda.get_device_name(device)})"
+    return f"{device.type} ({platform.machine()})"
+
+
+def settle_in(device: torch.device, threads: int) -> None:
+    """Prepare the calling thread to train."""
+    torch.set_num_threads(threads)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.cuda.empty_cache()
+        torch.backends.cudnn.benchmark = True
+    elif device.type == "cpu":
+        torch.set_flush_denormal(threads == 1)  # it would reach only one of several threads
+        if platform.libc_ver()[0] == "glibc":
+            # By default glibc hands each large tensor's pages back, and the next step faults them in again.
+            mallopt = ctypes.CDLL(None).mallopt
+            trim_threshold, mmap_max, arena_max = -1, -4, -8
+            mallopt(trim_threshold, 1 << 30), mallopt(mmap_max, 0), mallopt(arena_max, 1)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(
+        re.search("out of memory|can't allocate memory", str(error))
+    )

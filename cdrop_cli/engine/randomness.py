@@ -1,0 +1,71 @@
+"""Random bits as a pure function of seed, purpose and step.
+
+No generator has state. A run so draws the same bits alone or in a pack, on any device, inside a CUDA graph, and after
+resuming; and runs with one seed draw them once.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cdrop_cli.digests import digest
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+# SplitMix64 (Steele, Lea and Flood, 2014): output n is a hash of key + n·GAMMA.
+_GAMMA = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, _signed(0xBF58476D1CE4E5B9)), (27, _signed(0x94D049BB133111EB)), (31, None))
+_WORDS_A_STEP = 2**32
+
+
+def key(seed: int, purpose: str) -> int:
+    """The start of one of a seed's independent streams."""
+    return int(digest(seed, purpose), 16)
+
+
+class Seeds:
+    """The distinct seeds of a pack, and the way from something drawn per seed to one row per run."""
+
+    def __init__(self, of_runs: Sequence[int], device: torch.device) -> None:
+        self.distinct = list(dict.fromkeys(of_runs))
+        shared = len(self.distinct) < len(of_runs)
+        self._rows = torch.tensor([self.distinct.index(seed) for seed in of_runs], device=device) if shared else None
+
+    def per_run(self, per_seed: Tensor) -> Tensor:
+        return per_seed if self._rows is None else per_seed.index_select(0, self._rows)
+
+
+class Bits:
+    """For each purpose, `count` uniform int16 values per seed and step."""
+
+    def __init__(self, seeds: Sequence[int], counts: Mapping[str, int], device: torch.device) -> None:
+        words = [-(-count // 4) for count in counts.values()]
+        starts = list(accumulate(words, initial=0))
+        self._spans = [
+            slice(4 * start, 4 * start + count) for start, count in zip(starts, counts.values(), strict=False)
+        ]
+        counters = np.empty((len(seeds), starts[-1]), np.uint64)
+        for purpose, start, length in zip(counts, starts, words, strict=False):
+            keys = np.array([[key(seed, purpose)] for seed in seeds], np.uint64)
+            counters[:, start : start + length] = keys + np.arange(1, length + 1, dtype=np.uint64) * np.uint64(_GAMMA)
+        self._counters = torch.from_numpy(counters.view(np.int64)).to(device)
+
+    def at(self, clock: Tensor) -> list[Tensor]:
+        """One tensor of seeds × count for each purpose."""
+        state = self._counters + clock * _signed(_GAMMA * _WORDS_A_STEP)
+        for shift, multiplier in _ROUNDS:
+            state ^= (state >> shift).bitwise_and_((1 << 64 - shift) - 1)  # torch shifts the sign in
+            if multiplier:
+                state *= multiplier
+        bits = state.view(torch.int16)
+        return [bits[:, span] for span in self._spans]
+
+
+def epoch_order(seed: int, epoch: int, size: int) -> Tensor:
+    return torch.from_numpy(np.random.default_rng([key(seed, "order"), epoch]).permutation(size))

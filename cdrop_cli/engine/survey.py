@@ -1,0 +1,73 @@
+"""Learning what a model needs by running it once."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from cdrop_cli.dropout.layer import Kind, is_channels_last, mask_shape
+from cdrop_cli.dropout.sites import Site, find_sites
+from cdrop_cli.errors import InputError
+from cdrop_cli.models.build import GLOBAL_GENERATOR
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of a dropout layer in a forward pass. A layer may be used several times."""
+
+    site: str
+    kind: Kind
+    shape: tuple[int, ...]
+    channels_last: bool
+
+
+@dataclass(frozen=True)
+class Survey:
+    calls: tuple[Call, ...]
+    parameters: int
+    activations: int
+    """Elements that the layers put out, per image."""
+    convolutional: bool
+    needs_host: bool
+    """It holds a rate as a float or draws random numbers of its own, so it can be neither stacked nor captured."""
+
+
+def survey(model: nn.Module, images: Tensor, classes: int) -> Survey:
+    """Run a training-mode forward pass. The model's dropout layers are left as the identity."""
+    calls, outputs = [], []
+
+    def record(site: Site, kind: Kind, x: Tensor) -> Tensor:
+        shape = mask_shape(kind, x)
+        calls.append(Call(site.name, kind, shape, shape == x.shape and is_channels_last(x)))
+        return x
+
+    sites = find_sites(model)
+    for site in sites:
+        if site.kind:
+            site.module.forward = partial(record, site, site.kind)
+    hooks = [
+        module.register_forward_hook(lambda _, __, y: outputs.append(y.numel() if isinstance(y, Tensor) else 0))
+        for module in model.modules()
+        if not list(module.children())
+    ]
+    with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]), torch.no_grad():
+        before = _random_state(images.device)
+        logits = model.train()(images)
+        draws = not torch.equal(before, _random_state(images.device))
+    for hook in hooks:
+        hook.remove()
+    if not isinstance(logits, Tensor) or logits.shape != (len(images), classes):
+        got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise InputError(f"it must return logits of shape {(len(images), classes)}, not {got}")
+    return Survey(
+        calls=tuple(calls),
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        activations=(images.numel() + sum(outputs)) // len(images),
+        convolutional=any(parameter.ndim > 2 for parameter in model.parameters()),
+        needs_host=draws or any(site.kind is None for site in sites),
+    )
+
+
+def _random_state(device: torch.device) -> Tensor:
+    return torch.get_rng_state() if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)

@@ -1,0 +1,1 @@
+"""From YAML and `--set` to a validated list of the runs that are asked for."""

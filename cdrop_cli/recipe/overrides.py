@@ -1,0 +1,76 @@
+"""Setting dotted keys in a recipe's document, for `--set` and for the cells of a grid."""
+
+from typing import Any
+
+from cdrop_cli.errors import InputError
+from cdrop_cli.options import normal_name
+from cdrop_cli.recipe.yaml_reader import read_yaml
+
+Document = dict[str, Any]
+
+# The sections that have a name, each with the options that outlive a change of `<section>.name`.
+NAMED = {
+    "dataset": ("train_size", "test_size", "val_size", "label_noise", "split_seed", "features"),
+    "model": ("activation", "init", "batch_norm", "size_rule"),
+    "optimizer": ("lr", "weight_decay", "lr_schedule", "warmup"),
+    "schedule": (),
+}
+DEFAULT_NAMES = {"optimizer": "adam", "schedule": "curriculum"}
+_RIVALS = {"steps": "epochs", "epochs": "steps"}
+
+
+def read_override(text: str, flag: str = "--set") -> tuple[str, Any]:
+    """`KEY=VALUE` as a key and a value. The value is YAML, and `1,2,3` is a list."""
+    key, equals, raw = (part.strip() for part in text.partition("="))
+    if not equals or not all(key.split(".")):
+        raise InputError(f"{flag} {text[:80]!r}: write KEY=VALUE, such as train.steps=2000")
+    if not raw:
+        raise InputError(f"{flag} {key}: the value is missing; write null to restore the default")
+    if key == "path" or key.endswith(".path"):
+        return key, raw
+    try:
+        is_list = "," in raw and "@" not in raw  # Kaldi's knots, 0,1@0.5,0, are one piece of text
+        items = read_yaml(f"[{raw}]") if is_list else [read_yaml(raw)]
+    except InputError as error:
+        raise InputError(f"{flag} {key}: {error}") from None
+    return key, items[0] if isinstance(items, list) and len(items) == 1 else items
+
+
+def as_mapping(section: str, value: object) -> Document:
+    """A section with its short forms written out: a bare name is `{name: ...}`, and nothing is `{}`."""
+    if isinstance(value, str) and section in NAMED:
+        return {"name": value}
+    if value is not None and not isinstance(value, dict):
+        raise InputError(f"{section}: expected {'a name or ' * (section in NAMED)}keys with values, not {value!r:.60}")
+    return dict(value or {})
+
+
+def with_value(document: Document, key: str, value: Any) -> Document:
+    """A copy of the document with one key set. A mapping is merged into its section, unless it renames it."""
+    section, _, option = key.partition(".")
+    if not option and not isinstance(value, dict) and not (section in NAMED and isinstance(value, str)):
+        return {**document, section: value}
+    old = as_mapping(section, document.get(section))
+    if section == "sweep" and option.startswith("grid."):
+        axis = {option.removeprefix("grid."): value if isinstance(value, list) else [value]}
+        return {**document, section: {**old, "grid": {**as_mapping("sweep.grid", old.get("grid")), **axis}}}
+    new = {option: value} if option else as_mapping(section, value)
+    old_name = old.get("name", DEFAULT_NAMES.get(section))
+    renames = "name" in new and old_name and normal_name(str(new["name"])) != normal_name(str(old_name))
+    if (section in NAMED and renames) or (key == "schedule" and "name" in new):
+        old = {name: old[name] for name in NAMED[section] if option and name in old}
+    if section == "train":
+        old = {name: kept for name, kept in old.items() if _RIVALS.get(name) not in new}
+    merged = {name: kept for name, kept in {**old, **new}.items() if kept is not None}
+    return {**document, section: merged}
+
+
+def axis_keys(axis: str) -> list[str]:
+    """The keys that a grid's axis moves together: `retain.input, retain.fc`."""
+    return [key.strip() for key in axis.split(",")]
+
+
+def covers(outer: str, key: str) -> bool:
+    """Whether setting `outer` sets `key`."""
+    section, _, option = key.partition(".")
+    return outer in (key, section) or (section == "train" and outer == f"train.{_RIVALS.get(option)}")

@@ -1,0 +1,60 @@
+"""A table of text, before any output format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from rich.cells import cell_len
+
+BEST_MARK = "*"
+
+
+class Best(str):
+    """A cell that is best on validation."""
+
+
+def marked(cell: str) -> str:
+    return cell + BEST_MARK * isinstance(cell, Best)
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    """A header may have several lines."""
+    body: Sequence[Sequence[str]]
+    labels: int
+    """How many leading columns name the line; the rest are numbers."""
+    notes: Sequence[str] = ()
+    short: dict[str, str] = field(default_factory=dict)
+    """Headers for when room is scarce."""
+    ends_in_words: bool = False
+
+    def is_text(self, column: int) -> bool:
+        return column < self.labels or (self.ends_in_words and column == len(self.header) - 1)
+
+    def _widths(self) -> list[int]:
+        columns = zip(self.header, *self.body, strict=True)
+        return [2 + max(cell_len(line) for cell in column for line in marked(cell).split("\n")) for column in columns]
+
+    def fitted(self, width: int) -> list["Table"]:
+        """The table in `width` characters: with short headers, then in parts that each repeat the labels."""
+        if sum(self._widths()) <= width + 2:
+            return [self]
+        table = replace(self, header=[self.short.get(name, name) for name in self.header])
+        widths = table._widths()
+        room = width + 2 - min(sum(widths[: self.labels]), width // 2 + 4)  # long labels wrap
+        parts: list[list[int]] = [[]]
+        for column in range(self.labels, len(widths)):
+            if parts[-1] and not self.ends_in_words and sum(widths[other] for other in (*parts[-1], column)) > room:
+                parts.append([])
+            parts[-1].append(column)
+        return [
+            replace(
+                table,
+                title=table.title * (part is parts[0]),
+                header=[*table.header[: self.labels], *(table.header[column] for column in part)],
+                body=[[*line[: self.labels], *(line[column] for column in part)] for line in table.body],
+                notes=table.notes if part is parts[-1] else (),
+            )
+            for part in parts
+        ]

@@ -1,0 +1,1 @@
+"""Run folders: plain files, written atomically and checksummed. No torch."""

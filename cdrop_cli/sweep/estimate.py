@@ -1,0 +1,53 @@
+"""How long packs will take, from a few timed steps."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from cdrop_cli.sweep.environment import Environment
+from cdrop_cli.sweep.job import assemble
+from cdrop_cli.sweep.packing import PackPlan
+
+_SAMPLE_SECONDS = 0.2
+_SAMPLE_IMAGES = 512
+
+
+def _seconds_each(work: Callable[[], object], wait: Callable[[], object]) -> float:
+    work(), wait()
+    start, count = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < _SAMPLE_SECONDS:
+        work(), wait()
+        count += 1
+    return elapsed / count
+
+
+def _time_pack(plan: PackPlan, environment: Environment, device: str) -> float:
+    run = plan.runs[0]
+    registry, splits = environment.enter(run)
+    sample = splits.test[np.arange(min(_SAMPLE_IMAGES, len(splits.test)))]
+    pack = assemble(plan, registry, replace(splits, test=sample), device)
+
+    def first_step() -> None:
+        pack.steps_done = 0
+        pack.clock.zero_()
+        pack.step()
+
+    step = _seconds_each(first_step, pack.loss_sum.cpu)
+    image = _seconds_each(lambda: pack.evaluate("test"), pack.loss_sum.cpu) / len(sample)
+    return run.horizon.steps * step + ceil(run.horizon.steps / run.eval_every) * (run.data.test + run.data.val) * image
+
+
+def estimate_seconds(packs: Sequence[PackPlan], environment: Environment, device: str, width: int) -> float:
+    """The time until the last of `width` workers is done, if every pack starts at step 0."""
+    timed: dict[tuple[str, int], float] = {}
+    busy = [0.0] * width
+    with ThreadPoolExecutor(1) as thread:  # so that the caller's torch settings stay as they are
+        for pack in packs:
+            if (kind := (pack.runs[0].shape, len(pack.runs))) not in timed:
+                timed[kind] = thread.submit(_time_pack, pack, environment, device).result()
+            busy[busy.index(min(busy))] += timed[kind]
+    return max(busy, default=0.0)

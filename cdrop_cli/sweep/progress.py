@@ -1,0 +1,68 @@
+"""How far a sweep has come."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cdrop_cli.schedules import retain_at
+from cdrop_cli.sweep.job import Event
+from cdrop_cli.sweep.packing import PackPlan
+
+
+@dataclass(frozen=True)
+class Progress:
+    fraction: float
+    """Of this command's work, by estimated cost."""
+    runs_done: int
+    runs: int
+    step: int
+    steps: int
+    """This and what follows describe the pack that has been training for longest."""
+    retain: tuple[float, float]
+    """The lowest and highest θ among its runs, in each run's most strongly dropped layer."""
+    latest: Sequence[float] | None
+    """Its mean loss and accuracy."""
+
+
+def rough_seconds(pack: PackPlan) -> float:
+    """A guess at a pack's time on one core, good enough to weigh packs against each other."""
+    run = pack.runs[0]
+    found, batch = run.network.survey, run.settings.train.batch_size
+    image = found.parameters * 2e-11 + found.activations * (5e-9 if found.convolutional else 1e-9)
+    images = run.horizon.steps * (batch + (run.data.test + run.data.val) / run.eval_every / 3)
+    return run.horizon.steps * 1e-3 + len(pack.runs) * images * image
+
+
+class Tracker:
+    def __init__(self, packs: Sequence[PackPlan], wanted: set[str], show: Callable[[Progress], None]) -> None:
+        self._show = show
+        self._cost = {
+            run.id: rough_seconds(pack) / len(pack.runs) for pack in packs for run in pack.runs if run.id in wanted
+        }
+        self._total = sum(self._cost.values())
+        self._spent, self._done = 0.0, 0
+        self._flying: dict[str, tuple[PackPlan, Event]] = {}
+
+    def advance(self, pack: PackPlan, event: Event) -> None:
+        self._flying[pack.id] = pack, event
+        partly = sum(
+            self._cost.get(run.id, 0) * last.step / run.horizon.steps
+            for flying, last in self._flying.values()
+            for run in flying.runs
+        )
+        pack, event = next(iter(self._flying.values()))
+        retains = [
+            retain_at(min(run.network.targets.values(), default=1), float(run.strength[event.step]))
+            for run in pack.runs
+        ]
+        fraction, steps = (self._spent + partly) / self._total, pack.runs[0].horizon.steps
+        self._show(
+            Progress(
+                fraction, self._done, len(self._cost), event.step, steps, (min(retains), max(retains)), event.latest
+            )
+        )
+
+    def land(self, pack: PackPlan, finished: bool) -> None:
+        self._flying.pop(pack.id, None)
+        if finished:
+            costs = [self._cost[run.id] for run in pack.runs if run.id in self._cost]
+            self._spent, self._done = self._spent + sum(costs), self._done + len(costs)

@@ -1,0 +1,47 @@
+"""What a local worker process runs first. It imports little, so that it ignores Ctrl-C before torch starts loading."""
+
+import os
+import signal
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+
+@dataclass(frozen=True)
+class QueueLink:
+    queue: Any
+    stop: Any
+
+    def send(self, event: object) -> None:
+        self.queue.put(event)
+
+    def stopping(self) -> bool:
+        return bool(self.stop.is_set())
+
+
+_link: QueueLink | None = None
+
+
+def start(link: QueueLink, parent: int) -> None:
+    global _link
+    _link = link
+    # The command decides when to stop, and its workers first save.
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signum, signal.SIG_IGN)
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent and psutil.pid_exists(parent):
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def train(job: Any, device: str) -> Any:
+    from cdrop_cli.sweep.job import train_pack
+
+    assert _link is not None
+    return train_pack(job, device, _link)

@@ -1,0 +1,11 @@
+# cdrop sweep mnist-cnn
+# Table 1 of Morerio et al. (2017): CNN-1 on MNIST.
+dataset: mnist
+model: {name: cnn1, init: truncated-normal}
+retain: {input: 0.9, conv: 0.75, fc: 0.5}  # the probability of KEEPING a unit
+optimizer: {name: adam, lr: 1e-4, betas: [0.95, 0.999]}
+train: {epochs: 150, batch_size: 128, eval_every: 100}
+sweep:
+  schedules: [none, constant, anti, curriculum]
+  seeds: 10
+report: {metric: top10}
