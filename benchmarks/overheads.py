@@ -13,7 +13,7 @@ from cdrop_cli import DropoutScheduler, Horizon, Task
 from cdrop_cli.data.dataset import Examples
 from cdrop_cli.data.prepare import Splits
 from cdrop_cli.dropout.sites import find_sites
-from cdrop_cli.engine.machine import find_machine, settle_in
+from cdrop_cli.engine.machine import find_machine, settled_on
 from cdrop_cli.engine.pack import Pack
 from cdrop_cli.engine.spec import Member, Training
 from cdrop_cli.models.networks import MODELS
@@ -50,7 +50,6 @@ def augmentation_ms(model: str, device: str) -> list[float]:
     """The engine's step on CIFAR-sized images, without and with crop and flip."""
     machine = find_machine(device)
     place, dtype = torch.device(machine.slots[0]), torch.bfloat16 if machine.native_bf16 else torch.float32
-    settle_in(place, len(machine.slots))
     random = np.random.default_rng(0)
     examples = Examples(random.integers(256, size=(1024, 32, 32, 3), dtype=np.uint8), random.integers(10, size=1024))
     data = Splits(examples, examples, examples, list("0123456789"), (32, 32, 3), "")
@@ -63,7 +62,8 @@ def augmentation_ms(model: str, device: str) -> list[float]:
         pack.step()
         return pack.loss_sum
 
-    packs = [
-        Pack([member], data, Training(Horizon(1000), 128, place, dtype, kinds)) for kinds in ([], ["crop", "flip"])
-    ]
-    return _side_by_side([partial(step, pack) for pack in packs], 6)
+    with settled_on(place, torch.get_num_threads()):
+        packs = [
+            Pack([member], data, Training(Horizon(1000), 128, place, dtype, kinds)) for kinds in ([], ["crop", "flip"])
+        ]
+        return _side_by_side([partial(step, pack) for pack in packs], 6)

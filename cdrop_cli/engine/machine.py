@@ -1,8 +1,11 @@
 """The devices at hand, and setting a process up to train on one."""
 
 import ctypes
+import mmap
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +15,10 @@ from loky import cpu_count
 
 from cdrop_cli.errors import InputError
 
-_TORCH_THREADS = torch.get_num_threads()  # the physical cores, or OMP_NUM_THREADS; training changes it later
+_TORCH_THREADS = (
+    torch.get_num_threads()
+)  # the physical cores, or OMP_NUM_THREADS; a cluster worker's other threads change it
+_HEAP_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -79,20 +85,35 @@ def device_name(device: torch.device) -> str:
     return f"{device.type} ({platform.machine()})"
 
 
-def settle_in(device: torch.device, threads: int) -> None:
-    """Prepare the calling thread to train."""
+def _keep_pages() -> None:
+    """By default glibc hands each large tensor's pages back, and the next step faults them in again."""
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+        libc.mallopt(setting, value)
+    # Ask for huge pages over the stretch of heap that comes next. Only what is then used becomes resident.
+    libc.malloc.restype = ctypes.c_void_p
+    if start := libc.malloc(ctypes.c_size_t(_HEAP_BYTES)):
+        libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(_HEAP_BYTES), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))
+
+
+@contextmanager
+def settled_on(device: torch.device, threads: int) -> Iterator[None]:
+    """Set the calling thread up to train, and put back afterwards what a notebook would notice."""
+    before = torch.get_num_threads(), torch.backends.cudnn.benchmark
     torch.set_num_threads(threads)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        torch.cuda.empty_cache()
-        torch.backends.cudnn.benchmark = True
-    elif device.type == "cpu":
-        torch.set_flush_denormal(threads == 1)  # it would reach only one of several threads
-        if platform.libc_ver()[0] == "glibc":
-            # By default glibc hands each large tensor's pages back, and the next step faults them in again.
-            mallopt = ctypes.CDLL(None).mallopt
-            trim_threshold, mmap_max, arena_max = -1, -4, -8
-            mallopt(trim_threshold, 1 << 30), mallopt(mmap_max, 0), mallopt(arena_max, 1)
+    torch.backends.cudnn.benchmark = True
+    torch.set_flush_denormal(threads == 1)  # it would reach only one of several threads
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        _keep_pages()
+    try:
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.benchmark = before[1]
+        torch.set_flush_denormal(False)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -40,10 +40,6 @@ class Pack:
         seeds = Seeds([member.seed for member in members], device)
         self.batches = Batches(data, seeds, training)
         self.batches.shuffle_for(0)
-        self.weights = Weights([member.model for member in members], training)
-        self.optimizers = Optimizers(
-            [member.optimizer for member in members], self.weights.master, self.weights.gradient, training.horizon
-        )
         model = copy.deepcopy(members[0].model).to(device)
         with training.autocast():
             self.survey = survey(model, self.batches.at(self.clock)[0][0], self.classes)
@@ -52,26 +48,28 @@ class Pack:
         self._float_sites = [site for site in find_sites(model) if site.kind is None]
 
         self._advance: Callable[[], None] = self._step_on_host if self.survey.needs_host else self._step
-        self.weights.arrange(stacked)
+        self._arrange(stacked)
         if stacked and not self._works(self._step, "The model cannot be stacked, so its runs go side by side"):
-            self.weights.arrange(stacked=False)
+            self._arrange(stacked=False)
         if device.type == "cuda" and not self.survey.needs_host:
             self._works(self._capture, "The step cannot be captured as a CUDA graph, so it runs eagerly")
+
+    def _arrange(self, stacked: bool) -> None:
+        self.weights = Weights([member.model for member in self.members], self.training, stacked)
+        self.optimizers = Optimizers([member.optimizer for member in self.members], self.weights, self.training)
 
     def _step(self) -> None:
         """One update of every run. Nothing here leaves the device, so that it can be captured."""
         images, labels = self.batches.at(self.clock)
         masks = self.masks.at(self.clock)
-        for lane in self.weights.lanes:
+        for index, lane in enumerate(self.weights.lanes):
             feed = [(mask[lane.runs], retain[lane.runs]) for mask, retain in masks]
             with self.training.autocast():
                 logits = self.forward(lane, images[lane.runs], feed)
             loss = _cross_entropy(logits, labels[lane.runs]).mean(1)
             gradients = torch.autograd.grad(loss.sum(), lane.leaves, materialize_grads=True)
-            torch._foreach_copy_(lane.gradients, gradients)
+            self.optimizers.step(index, gradients, self.clock)
             self.loss_sum[lane.runs].add_(loss.detach().squeeze(0))
-        self.optimizers.step(self.clock)
-        self.weights.refresh()
         self.clock += 1
 
     def _step_on_host(self) -> None:

@@ -1,4 +1,4 @@
-"""A pack's weights: one fp32 row per run for the optimizer, and working copies for the arithmetic."""
+"""A pack's weights: fp32 masters for the optimizer, and working copies for the arithmetic."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,82 +19,62 @@ class Lane:
     tensors: dict[str, Tensor]
     """Stand-ins for the model's parameters and buffers."""
     leaves: list[Tensor]
-    masters: list[Tensor]
-    gradients: list[Tensor]
+    """Those of them that are trained."""
 
 
-def _memory_order(parameter: Tensor, matrix: bool) -> list[int]:
-    """The order in which a weight's gradient comes out, so that storing it is a straight copy."""
-    return {2: [1, 0], 4: [0, 2, 3, 1]}.get(parameter.ndim if matrix else 0, list(range(parameter.ndim)))
+def in_memory_order(tensor: Tensor, like: Tensor) -> Tensor:
+    """`tensor` flattened in the order in which `like` lies in memory: a view, if it lies the same way."""
+    return tensor.permute(sorted(range(like.ndim), key=lambda axis: -like.stride(axis))).reshape(-1)
+
+
+def _stack(tensors: Sequence[Tensor], order: Sequence[int], device: torch.device) -> Tensor:
+    """Runs × the tensors' shape, with each run's axes stored in `order`."""
+    stored = torch.stack([tensor.detach().permute(tuple(order)) for tensor in tensors]).contiguous().to(device)
+    return stored.permute(0, *(1 + order.index(axis) for axis in range(len(order))))
 
 
 class Weights:
-    def __init__(self, models: Sequence[nn.Module], training: Training) -> None:
-        first, device = models[0], training.device
-        self._dtype = training.dtype
-        self._matrices = {
+    def __init__(self, models: Sequence[nn.Module], training: Training, stacked: bool) -> None:
+        first = models[0]
+        named = [dict(model.named_parameters()) | dict(model.named_buffers()) for model in models]
+        matrices = {
             id(parameter)
             for module in first.modules()
             if isinstance(module, _MATRIX_LAYERS)
             for parameter in module.parameters(recurse=False)
         }
-        self._trained = {name: parameter for name, parameter in first.named_parameters() if parameter.requires_grad}
-        self.master = torch.empty(len(models), sum(map(Tensor.numel, self._trained.values())), device=device)
-        self.gradient = torch.zeros_like(self.master)
+        # Each weight is stored the way its gradient comes out.
+        orders = {2: [1, 0] if stacked else [0, 1], 4: [0, 2, 3, 1]}
+        self.all: dict[str, Tensor] = {}
+        self.masters: dict[str, Tensor] = {}
+        self.working: dict[str, Tensor] = {}
+        for name, tensor in named[0].items():
+            is_matrix = id(tensor) in matrices
+            order = orders[tensor.ndim] if is_matrix and tensor.ndim in orders else list(range(tensor.ndim))
+            self.all[name] = _stack([tensors[name] for tensors in named], order, training.device)
+            if tensor.requires_grad:
+                self.masters[name] = self.all[name]
+                # Only dense and convolutional layers compute in the lower precision. In fp32 this is the master.
+                self.working[name] = self.all[name].to(training.dtype if is_matrix else torch.float32)
 
-        everything = [dict(model.named_parameters()) | dict(model.named_buffers()) for model in models]
-        for name, view in self._views(self.master).items():
-            for row, tensors in zip(view, everything, strict=True):
-                row.copy_(tensors[name].detach())
-        self.buffers = {
-            name: torch.stack([tensors[name].detach() for tensors in everything]).to(device)
-            for name in everything[0]
-            if name not in self._trained
-        }
-        first_names = {id(tensor): name for name, tensor in everything[0].items()}
-        self._saved_as = {name: first_names[id(tensor)] for name, tensor in first.state_dict(keep_vars=True).items()}
-        self.lanes: list[Lane] = []
-
-    def _views(self, rows: Tensor) -> dict[str, Tensor]:
-        """Each parameter as runs × its own shape."""
-        views = {}
-        blocks = rows.split([parameter.numel() for parameter in self._trained.values()], dim=1)
-        for (name, parameter), block in zip(self._trained.items(), blocks, strict=True):
-            order = _memory_order(parameter, id(parameter) in self._matrices)
-            stored = block.view(len(rows), *(parameter.shape[axis] for axis in order))
-            views[name] = stored.permute(0, *(1 + order.index(axis) for axis in range(parameter.ndim)))
-        return views
-
-    def arrange(self, stacked: bool) -> None:
-        """Make the working copies. Only dense and convolutional layers compute in the lower precision."""
-        masters, gradients = self._views(self.master), self._views(self.gradient)
-        dtypes = [self._dtype if id(tensor) in self._matrices else torch.float32 for tensor in self._trained.values()]
         self.lanes = []
-        for runs in [slice(None)] if stacked else range(len(self.master)):
-            own = [view[runs] for view in masters.values()]
-            leaves = [
-                view.to(dtype, copy=stacked).detach().requires_grad_() for view, dtype in zip(own, dtypes, strict=True)
-            ]
-            tensors = dict(zip(masters, leaves, strict=True)) | {
-                name: rows[runs] for name, rows in self.buffers.items()
-            }
-            self.lanes.append(Lane(runs, tensors, leaves, own, [view[runs] for view in gradients.values()]))
+        for runs in [slice(0, len(models))] if stacked else range(len(models)):
+            leaves = {name: rows[runs].detach().requires_grad_() for name, rows in self.working.items()}
+            tensors = {name: rows[runs] for name, rows in self.all.items()} | leaves
+            self.lanes.append(Lane(runs, tensors, list(leaves.values())))
+        names = {id(tensor): name for name, tensor in named[0].items()}
+        self._saved_as = {key: names[id(tensor)] for key, tensor in first.state_dict(keep_vars=True).items()}
 
-    @torch.no_grad()
     def refresh(self) -> None:
-        """Bring the working copies up to date. One that shares its master's memory is skipped by `copy_` itself."""
-        for lane in self.lanes:
-            torch._foreach_copy_(lane.leaves, lane.masters)
+        """Bring the working copies up to date, after the masters were written from outside."""
+        for name, working in self.working.items():
+            working.copy_(self.masters[name])
 
     def of_run(self, run: int) -> dict[str, Tensor]:
-        """Live views of everything that belongs to one run."""
-        return {"master": self.master[run]} | {f"buffer.{name}": rows[run] for name, rows in self.buffers.items()}
+        """Live views of one run's parameters and buffers."""
+        return {f"model.{name}": rows[run] for name, rows in self.all.items()}
 
     def state_dict(self, held: dict[str, Tensor]) -> dict[str, Tensor]:
         """The model's own `state_dict`, from what `of_run` gave."""
-        named = {name: view[0] for name, view in self._views(held["master"][None]).items()}
-        named |= {name: held[f"buffer.{name}"] for name in self.buffers}
-        return {
-            saved: named[name].cpu().clone(memory_format=torch.contiguous_format)
-            for saved, name in self._saved_as.items()
-        }
+        copies = {key: held[f"model.{name}"].cpu() for key, name in self._saved_as.items()}
+        return {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in copies.items()}

@@ -5,9 +5,9 @@ import logging
 import queue
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from distributed import Client, get_worker
 from distributed import Event as Flag
@@ -15,8 +15,8 @@ from distributed import Event as Flag
 from cdrop_cli.engine.machine import Machine, find_machine
 from cdrop_cli.errors import InputError, describe
 from cdrop_cli.sweep.environment import Environment
-from cdrop_cli.sweep.job import Event, Job, Outcome, train_pack
-from cdrop_cli.sweep.local import Pending
+from cdrop_cli.sweep.job import Event, Job, Link, Outcome, train_pack
+from cdrop_cli.sweep.local import Pending, drained
 from cdrop_cli.sweep.runs import Run
 
 CONNECT_SECONDS = 10.0
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class _ClusterLink:
     topic: str
-    next_poll: float = field(default=0.0)
+    next_poll: float = 0.0
 
     def send(self, event: Event) -> None:
         get_worker().log_event(self.topic, tuple(event))
@@ -133,19 +133,17 @@ class Cluster:
             raise ConnectionError(f"the cluster has had no workers for {DESERTED_SECONDS:.0f} seconds")
         return max(1, threads)
 
-    def submit(self, job: Job) -> Pending:
+    def submit(self, job: Job, link: Link) -> Pending:
         return self._client.get_executor(pure=False).submit(_train, job, self.machine.kind, self._topic)
 
-    def events(self) -> Iterator[Event]:
-        with suppress(queue.Empty):
-            while True:
-                yield self._events.get_nowait()
-
-    def stop(self) -> None:
-        Flag(self._topic, self._client).set()
+    def relay(self, link: Link) -> None:
+        if link.stopping():
+            Flag(self._topic, self._client).set()
+        for event in drained(self._events):
+            link.send(event)
 
     def close(self) -> None:
         if self._client.status == "running":
             with suppress(OSError):
-                self.stop()
+                Flag(self._topic, self._client).set()  # jobs that are still running save and end
         self._client.close()

@@ -12,7 +12,7 @@ from cdrop_cli.engine.machine import is_out_of_memory
 from cdrop_cli.errors import InputError, describe
 from cdrop_cli.store.records import Result
 from cdrop_cli.sweep.environment import Environment
-from cdrop_cli.sweep.job import Job, Outcome
+from cdrop_cli.sweep.job import Event, Job, Outcome
 from cdrop_cli.sweep.ledger import Ledger
 from cdrop_cli.sweep.local import Pending, Workers
 from cdrop_cli.sweep.packing import PackPlan
@@ -30,74 +30,72 @@ class _Flight:
 
 
 class Dispatcher:
-    def __init__(self, workers: Workers, ledger: Ledger, environment: Environment, tracker: Tracker) -> None:
+    """It is also the command's end of each job's `Link`."""
+
+    def __init__(
+        self, workers: Workers, ledger: Ledger, environment: Environment, tracker: Tracker, stopping: Callable[[], bool]
+    ) -> None:
         self._workers, self._ledger, self._environment, self._tracker = workers, ledger, environment, tracker
+        self.stopping = stopping
         self._queue: deque[PackPlan] = deque()
         self._skipped: list[PackPlan] = []
-        self._flying: dict[Pending, _Flight] = {}
+        self._flights: dict[str, _Flight] = {}
+        self._pending: dict[Pending, str] = {}
         self._note_once = cache(log.warning)
 
-    def run(self, packs: Sequence[PackPlan], stopping: Callable[[], bool]) -> None:
+    def run(self, packs: Sequence[PackPlan]) -> None:
         self._queue.extend(packs)
-        told = False
         try:
-            while True:
-                if not stopping():
-                    self._launch()
-                elif not told:
-                    log.warning("Stopping at the next step, and saving.")
-                    self._workers.stop()
-                    told = True
-                if not self._flying:
-                    break
-                landed = wait(self._flying, 0.1, FIRST_COMPLETED).done
-                self._listen()
+            while self._launch():
+                landed = wait(self._pending, 0.1, FIRST_COMPLETED).done
+                self._workers.relay(self)
                 for pending in landed:
-                    with (flight := self._flying.pop(pending)).locks:
-                        self._land(flight, pending, stopping())
+                    with (flight := self._flights.pop(self._pending.pop(pending))).locks:
+                        self._land(flight, pending)
                 if landed and not self._queue:  # whoever held a skipped pack may have died since
                     self._queue, self._skipped = deque(self._skipped), []
         finally:
             self._workers.close()
-            for flight in self._flying.values():
+            for flight in self._flights.values():
                 flight.locks.close()
-        if self._skipped and not stopping():
+        if self._skipped and not self.stopping():
             log.warning("Another command is training %d of these runs.", sum(len(pack.runs) for pack in self._skipped))
 
-    def _launch(self) -> None:
+    def _launch(self) -> bool:
+        """Fill the free workers. Returns whether any job is under way."""
         width = self._workers.width
-        while self._queue and len(self._flying) < width:
+        while self._queue and len(self._pending) < width and not self.stopping():
             pack = self._queue.popleft()
             if (claim := self._ledger.claim(pack)) is None:
                 self._skipped.append(pack)
                 continue
             locks, runs = claim
             if runs:
+                self._flights[pack.id] = _Flight(pack, runs, locks)
                 wanted = {run.id for run in runs}
                 job = Job(pack, wanted, self._environment, self._ledger.out.absolute(), self._ledger.keep_weights)
-                self._flying[self._workers.submit(job)] = _Flight(pack, runs, locks)
+                self._pending[self._workers.submit(job, self)] = pack.id
             else:
                 locks.close()
                 self._tracker.land(pack, finished=True)
+        return bool(self._pending)
 
-    def _listen(self) -> None:
-        flights = {flight.pack.id: flight for flight in self._flying.values()}
-        for event in self._workers.events():
-            flight = flights.get(event.pack)
-            if event.kind == "note":
-                self._note_once(event.text)
-            elif event.kind == "resumed":
-                log.info("Resuming from step %s.", f"{event.step:,}")
-            elif flight and event.kind == "saved":
-                self._ledger.note_progress(flight.pack, flight.runs, event.step)
-            elif flight:
-                self._tracker.advance(flight.pack, event)
+    def send(self, event: Event) -> None:
+        flight = self._flights.get(event.pack)
+        if event.kind == "note":
+            self._note_once(event.text)
+        elif event.kind == "resumed":
+            log.info("Resuming from step %s.", f"{event.step:,}")
+        elif flight and event.kind == "saved":
+            self._ledger.note_progress(flight.pack, flight.runs, event.step)
+        elif flight:
+            self._tracker.advance(flight.pack, event)
 
-    def _land(self, flight: _Flight, pending: Pending, stopping: bool) -> None:
+    def _land(self, flight: _Flight, pending: Pending) -> None:
         pack, error = flight.pack, pending.exception()
         if error is None:
             self._ledger.settle(pack, pending.result())
-            self._tracker.land(pack, finished=not stopping)
+            self._tracker.land(pack, finished=not self.stopping())
             return
         if isinstance(error, InputError):
             raise error
@@ -107,7 +105,7 @@ class Dispatcher:
             [replace(pack, attempts=1)] if died and not pack.attempts else pack.split(2) if len(pack.runs) > 1 else []
         )
         self._tracker.land(pack, finished=not again)
-        if stopping:
+        if self.stopping():
             return
         if is_out_of_memory(error) and again:
             self._note_once(f"Out of memory with {len(pack.runs)} runs in a pack; going on with half as many.")

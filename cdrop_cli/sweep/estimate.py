@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from math import ceil
 
 import numpy as np
+import torch
 
+from cdrop_cli.engine.machine import settled_on
 from cdrop_cli.sweep.environment import Environment
 from cdrop_cli.sweep.job import assemble
 from cdrop_cli.sweep.packing import PackPlan
@@ -45,9 +46,9 @@ def estimate_seconds(packs: Sequence[PackPlan], environment: Environment, device
     """The time until the last of `width` workers is done, if every pack starts at step 0."""
     timed: dict[tuple[str, int], float] = {}
     busy = [0.0] * width
-    with ThreadPoolExecutor(1) as thread:  # so that the caller's torch settings stay as they are
-        for pack in packs:
-            if (kind := (pack.runs[0].shape, len(pack.runs))) not in timed:
-                timed[kind] = thread.submit(_time_pack, pack, environment, device).result()
-            busy[busy.index(min(busy))] += timed[kind]
+    for pack in packs:
+        if (kind := (pack.runs[0].shape, len(pack.runs))) not in timed:
+            with settled_on(torch.device(device), pack.threads):
+                timed[kind] = _time_pack(pack, environment, device)
+        busy[busy.index(min(busy))] += timed[kind]
     return max(busy, default=0.0)

@@ -14,7 +14,7 @@ from safetensors.torch import save
 from cdrop_cli import __version__
 from cdrop_cli.data.prepare import Splits
 from cdrop_cli.engine.history import History
-from cdrop_cli.engine.machine import device_name, settle_in
+from cdrop_cli.engine.machine import device_name, settled_on
 from cdrop_cli.engine.pack import Pack
 from cdrop_cli.engine.randomness import key
 from cdrop_cli.engine.spec import Member, Training
@@ -83,12 +83,16 @@ def assemble(plan: PackPlan, registry: Registry, splits: Splits, device: str) ->
     training = Training(
         first.horizon, settings.train.batch_size, torch.device(device), dtype, settings.augment, settings.normalize
     )
-    settle_in(training.device, plan.threads)
     return Pack(members, splits, training, plan.stacked)
 
 
 def train_pack(job: Job, device: str, link: Link) -> dict[str, Outcome]:
     """Train until the end or until told to stop, resuming from checkpoints. Returns the wanted runs' outcomes."""
+    with settled_on(torch.device(device), job.plan.threads):
+        return _train(job, device, link)
+
+
+def _train(job: Job, device: str, link: Link) -> dict[str, Outcome]:
     plan, first, name = job.plan, job.plan.runs[0], job.plan.id
     registry, splits = job.environment.enter(first)
     pack = assemble(plan, registry, splits, device)

@@ -1,18 +1,18 @@
-"""Running packs on this machine: in a thread if one trains at a time, else in a process for each core or GPU."""
+"""Running packs on this machine: in the calling thread, or in a process for each core or GPU."""
 
 import os
 import queue
-import threading
+import traceback
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import psutil
 from loky.backend import get_context
 
 from cdrop_cli.sweep import worker
-from cdrop_cli.sweep.job import Event, Job, Outcome, train_pack
+from cdrop_cli.sweep.job import Event, Job, Link, Outcome, train_pack
 
 Pending = Future[dict[str, Outcome]]
 
@@ -22,64 +22,78 @@ class Workers(Protocol):
     def width(self) -> int:
         """How many jobs to have submitted at a time."""
 
-    def submit(self, job: Job) -> Pending: ...
+    def submit(self, job: Job, link: Link) -> Pending:
+        """Start a job that talks to `link`: at once if it runs in this thread, else through `relay`."""
 
-    def events(self) -> Iterator[Event]: ...
-
-    def stop(self) -> None:
-        """Ask every job to save and return."""
+    def relay(self, link: Link) -> None:
+        """Pass on what jobs have sent, and tell them if it is time to stop."""
 
     def close(self) -> None: ...
 
 
-class LocalWorkers:
-    def __init__(self, devices: tuple[str, ...]) -> None:
-        self._devices = devices
-        # loky's processes do not import the user's script again, so a notebook or a bare script needs no guard.
-        self._context = get_context("loky") if len(devices) > 1 else None
-        if self._context:
-            self._link = worker.QueueLink(self._context.Queue(), self._context.Event())
-        else:
-            self._link = worker.QueueLink(queue.Queue(), threading.Event())
-        # One executor a slot: a process that dies takes only its own pack with it.
-        self._executors = [self._executor() for _ in devices]
-        self._pending: list[Pending | None] = [None] * len(devices)
+def drained(events: Any) -> Iterator[Event]:
+    with suppress(queue.Empty):
+        while True:
+            yield events.get_nowait()
 
-    def _executor(self) -> Executor:
-        if self._context is None:
-            return ThreadPoolExecutor(1)
-        return ProcessPoolExecutor(1, self._context, worker.start, (self._link, os.getpid()))
 
-    @property
-    def width(self) -> int:
-        return len(self._devices)
+class Inline:
+    """Not a thread of its own: with two threads that use OpenMP, its workers sleep between operations."""
 
-    def submit(self, job: Job) -> Pending:
-        slot = next(slot for slot, pending in enumerate(self._pending) if pending is None or pending.done())
+    width = 1
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+
+    def submit(self, job: Job, link: Link) -> Pending:
+        pending: Pending = Future()
         try:
-            if self._context is None:
-                pending = self._executors[slot].submit(train_pack, job, self._devices[slot], self._link)
-            else:
-                pending = self._executors[slot].submit(worker.train, job, self._devices[slot])
-        except BrokenExecutor:
-            self._executors[slot] = self._executor()
-            return self.submit(job)
-        self._pending[slot] = pending
+            pending.set_result(train_pack(job, self._device, link))
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the pack's memory
+            pending.set_exception(error)
         return pending
 
-    def events(self) -> Iterator[Event]:
-        with suppress(queue.Empty):
-            while True:
-                yield self._link.queue.get_nowait()
-
-    def stop(self) -> None:
-        self._link.stop.set()
+    def relay(self, link: Link) -> None:
+        pass
 
     def close(self) -> None:
-        self.stop()
-        for executor in self._executors:
-            # A worker holds nothing that is not saved, and would take half a second to unload torch.
-            for pid in list(getattr(executor, "_processes", None) or ()):
+        pass
+
+
+class Processes:
+    def __init__(self, devices: tuple[str, ...]) -> None:
+        self._devices, self.width = devices, len(devices)
+        # loky's processes do not import the user's script again, so a notebook or a bare script needs no guard.
+        self._context = get_context("loky")
+        # One executor and one queue a slot: a process that dies takes only its own pack with it.
+        self._slots = [self._start() for _ in devices]
+        self._pending: list[Pending | None] = [None] * len(devices)
+
+    def _start(self) -> tuple[ProcessPoolExecutor, worker.QueueLink]:
+        link = worker.QueueLink(self._context.Queue(), self._context.Semaphore(0))
+        return ProcessPoolExecutor(1, self._context, worker.start, (link, os.getpid())), link
+
+    def submit(self, job: Job, link: Link) -> Pending:
+        slot = next(slot for slot, pending in enumerate(self._pending) if pending is None or pending.done())
+        try:
+            pending = self._pending[slot] = self._slots[slot][0].submit(worker.train, job, self._devices[slot])
+        except BrokenExecutor:
+            self._slots[slot] = self._start()
+            return self.submit(job, link)
+        return pending
+
+    def relay(self, link: Link) -> None:
+        for _, remote in self._slots:
+            if link.stopping():
+                remote.stop.release()
+            for event in drained(remote.queue):
+                link.send(event)
+
+    def close(self) -> None:
+        for executor, _ in self._slots:
+            # A worker holds nothing that is worth waiting for, and would take half a second to unload torch.
+            for pid in list(executor._processes or ()):
                 with suppress(psutil.NoSuchProcess):
                     psutil.Process(pid).kill()
             executor.shutdown(cancel_futures=True)

@@ -16,7 +16,7 @@ from cdrop_cli.sweep.dispatch import Dispatcher
 from cdrop_cli.sweep.environment import Environment, remember
 from cdrop_cli.sweep.estimate import estimate_seconds
 from cdrop_cli.sweep.ledger import Ledger
-from cdrop_cli.sweep.local import LocalWorkers, Workers
+from cdrop_cli.sweep.local import Inline, Processes, Workers
 from cdrop_cli.sweep.packing import PackPlan, width
 from cdrop_cli.sweep.progress import Progress, Tracker, rough_seconds
 from cdrop_cli.sweep.runs import Resolver, Run
@@ -98,13 +98,14 @@ class Sweep:
                 packs = self._announce(self._ledger.enter(self.runs, self.machine))
                 if packs:
                     tracker = Tracker(packs, self._ledger.wanted, show)
-                    Dispatcher(self._workers(packs), self._ledger, self._environment, tracker).run(packs, stopping)
+                    Dispatcher(self._workers(packs), self._ledger, self._environment, tracker, stopping).run(packs)
             finally:
                 self._disconnect()
 
     def _workers(self, packs: Sequence[PackPlan]) -> Workers:
         brief = sum(map(rough_seconds, packs)) < _WORTH_A_PROCESS_SECONDS
-        return self._cluster or LocalWorkers(self.machine.slots[: 1 if brief else width(packs, self.machine)])
+        devices = self.machine.slots[: 1 if brief else width(packs, self.machine)]
+        return self._cluster or (Processes(devices) if len(devices) > 1 else Inline(devices[0]))
 
     def _announce(self, packs: list[PackPlan]) -> list[PackPlan]:
         wanted, stored = len(self._ledger.wanted), len(self.runs) - len(self._ledger.wanted)

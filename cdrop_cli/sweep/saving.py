@@ -30,7 +30,7 @@ class Saver:
             return False
         try:
             for row, folder in self._folders.items():
-                arrays = {name: tensor.cpu().numpy() for name, tensor in self._history.of_run(row).items()}
+                arrays = {name: tensor.cpu().contiguous().numpy() for name, tensor in self._history.of_run(row).items()}
                 write_checkpoint(folder, step, arrays | {"seconds": np.array(self.seconds)})
         except OSError as error:
             self._note(f"A checkpoint could not be saved ({error.strerror}); the one before it, if any, is kept.")

@@ -14,12 +14,13 @@ import psutil
 class QueueLink:
     queue: Any
     stop: Any
+    """A semaphore, because an event has a lock that a killed worker could leave held."""
 
     def send(self, event: object) -> None:
         self.queue.put(event)
 
     def stopping(self) -> bool:
-        return bool(self.stop.is_set())
+        return bool(self.stop.acquire(False))
 
 
 _link: QueueLink | None = None
