@@ -16,7 +16,7 @@ _DURATION = re.compile(r"(\d{1,12}(?:\.\d*)?(?:e[+-]?\d{1,2})?|\.\d+)\s*(ep|epoc
 @lru_cache(maxsize=256)
 def _parse(text: str) -> tuple[float, str]:
     match = _DURATION.fullmatch(text.strip().lower())
-    if not match:
+    if not match or float(match[1]) >= 1e12:
         raise InputError(f"{text[:40]!r} is not a duration; write steps (500), epochs (10ep) or a share (25%)")
     amount, unit = float(match[1]), {"e": "ep", "%": "%"}.get(match[2][:1], "")
     if not unit and not amount.is_integer():

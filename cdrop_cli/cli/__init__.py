@@ -19,16 +19,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _name, _command in {
-    "sweep": sweep.sweep,
-    "train": train.train,
-    "report": report.report,
-    "plot-schedule": plot_schedule.plot_schedule,
-    "init": init.init,
-    "predict": predict.predict,
-    "list": listing.listing,
-}.items():
-    app.command(_name)(guarded(_command))
+app.command("sweep")(guarded(sweep.sweep))
+app.command("train")(guarded(train.train))
+app.command("report")(guarded(report.report))
+app.command("plot-schedule")(guarded(plot_schedule.plot_schedule))
+app.command("init")(guarded(init.init))
+app.command("predict")(guarded(predict.predict))
+app.command("list")(guarded(listing.listing))
 
 
 def _print_version(asked: bool) -> None:

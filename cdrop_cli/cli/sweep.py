@@ -54,8 +54,8 @@ def sweep(
         runs = finish_sweep(planned, show)
     report = compose(runs)
     write_report(report, form)
-    passed_on = [("--out", out)] * (out != Path("runs")) + [("--data-dir", data_dir)] * bool(data_dir)
-    passed_on += [("--device", device)] * (device != "auto") + [("--plugin", file) for file in plugins or ()]  # type: ignore[list-item]
-    for line in winner_advice(report.rows, planned.arms, [str(word) for pair in passed_on for word in pair]):
+    passed_on = ["--out", str(out)] * (out != Path("runs")) + ["--data-dir", str(data_dir)] * bool(data_dir)
+    passed_on += ["--device", device] * (device != "auto") + [f"--plugin={file}" for file in plugins or ()]
+    for line in winner_advice(report.rows, planned.arms, passed_on):
         (typer.echo if form == Format.table else note)(line)
     exit_if_any_failed(runs)

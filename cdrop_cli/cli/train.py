@@ -32,7 +32,7 @@ def train(
     )
     from cdrop_cli.cli.progress import progress_display
     from cdrop_cli.metrics import METRICS
-    from cdrop_cli.report.caveats import caveats
+    from cdrop_cli.report.caveats import IMBALANCED, caveats
     from cdrop_cli.report.labels import number
     from cdrop_cli.report.rows import gather
 
@@ -46,7 +46,9 @@ def train(
         raise typer.Exit(1)
     (run,), (row,) = runs, gather(runs)
     typer.echo(f"{row.recipe}: {next(iter(row.arms))}, seed {run.record.seed}, {run.record.result.steps:,} steps")
-    for metric in dict.fromkeys([row.default_metric, *row.metrics, "peak-val", "balanced"]):
+    for metric in dict.fromkeys(
+        [row.default_metric, *row.metrics, "peak-val"] + ["balanced"] * (row.data.imbalance >= IMBALANCED)
+    ):
         if metric in run.metrics:
             typer.echo(
                 f"  {metric:17}{number(run.metrics[metric], METRICS[metric].decimals):>6}  {METRICS[metric].meaning}"

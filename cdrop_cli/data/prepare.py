@@ -22,7 +22,7 @@ class Splits:
     """Empty without a validation split."""
     test: Examples
     classes: list[str]
-    image_shape: tuple[int, ...]
+    image_shape: tuple[int, int, int]
     """Height, width and channels of the images, before features replace them."""
     fingerprint: str
     note: str | None = None

@@ -42,7 +42,7 @@ def _forward(module: nn.Module, kind: Kind, attribute: str, input: Tensor) -> Te
     return drop(input, mask, retain, kind)
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _uncompiled(module: nn.Module, method: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(type(module), method)(module, *args, **kwargs)
 
@@ -141,7 +141,7 @@ class DropoutScheduler:
         readers += [(parent, "p") for parent in model.modules() if layers.intersection(parent.children())]
         # torch.compile bakes a float into its graph and would compile again at every step.
         for module, attribute in readers:
-            for method in methods_using(type(module), attribute):
+            for method in methods_using(module, attribute):
                 self._patch(module, method, partial(_uncompiled, module, method))
 
     def set_step(self, step: int) -> None:

@@ -51,15 +51,18 @@ class Site:
         return self.retain if pattern is None else retain[pattern]
 
 
+def methods_using(module: nn.Module, name: str) -> list[str]:
+    """The methods of a module that mention `name` while it runs."""
+    return [method for method, names in _names_by_method(type(module)).items() if name in names]  # type: ignore[arg-type]
+
+
 @cache
-def methods_using(cls: type, name: str) -> list[str]:
-    """The methods of a module's class that mention `name` while it runs."""
-    return [
-        method
+def _names_by_method(cls: type) -> dict[str, tuple[str, ...]]:
+    return {
+        method: getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ())
         for method, function in inspect.getmembers(cls, inspect.isfunction)
         if not method.startswith(("__", "_init", "init", "reset", "extra_repr"))
-        and name in getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ())
-    ]
+    }
 
 
 def _is_stochastic_depth(module: nn.Module) -> bool:
@@ -77,7 +80,7 @@ def _float_rates(module: nn.Module) -> list[str]:
     return [
         name
         for name, value in vars(module).items()
-        if isinstance(value, float) and "drop" in name.lower() and methods_using(type(module), name)
+        if isinstance(value, float) and "drop" in name.lower() and methods_using(module, name)
     ]
 
 
@@ -127,7 +130,7 @@ def not_covered(model: nn.Module, sites: list[Site]) -> list[str]:
             for rate in rates
             if getattr(module, rate) and (module, rate) not in covered
         ]
-        calls = any(methods_using(type(module), call) and not hasattr(module, call) for call in _FUNCTIONS)
+        calls = any(methods_using(module, call) and not hasattr(module, call) for call in _FUNCTIONS)
         if calls and not rates and not isinstance(module, (*_KINDS, nn.RNNBase)) and not _from_library(module, "timm"):
             found.append(f"{name} (calls a dropout function)")
     return found

@@ -27,7 +27,7 @@ class Forward:
                 site.module.forward = partial(self._drop, site.name, site.kind, site.module)
         for module in model.modules():
             if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.forward = partial(self._batch_norm, module)
+                module.forward = partial(self._batch_norm, module)  # type: ignore[method-assign]
 
     def _drop(self, site: str, kind: Kind, layer: nn.Module, x: Tensor) -> Tensor:
         if not layer.training or site not in self._dropping:

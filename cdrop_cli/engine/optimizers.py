@@ -40,7 +40,7 @@ def _update(
     lr: Tensor,
     count: Tensor,
 ) -> None:
-    """Update number `count`, by the kernels behind torch.optim's `fused=True`, which itself takes a second to import."""
+    """Update number `count`, by the kernels behind torch.optim's `fused=True`, which takes a second to import."""
     options: dict[str, Any] = {"lr": lr, "weight_decay": settings.weight_decay, "maximize": False}
     if isinstance(settings, Sgd):
         options |= {"momentum": settings.momentum, "dampening": 0.0, "nesterov": False, "is_first_step": False}

@@ -24,7 +24,7 @@ class Lane:
 
 def in_memory_order(tensor: Tensor, like: Tensor) -> Tensor:
     """`tensor` flattened in the order in which `like` lies in memory: a view, if it lies the same way."""
-    return tensor.permute(sorted(range(like.ndim), key=lambda axis: -like.stride(axis))).reshape(-1)
+    return tensor.permute(sorted(range(like.ndim), key=like.stride().__getitem__, reverse=True)).reshape(-1)
 
 
 def _stack(tensors: Sequence[Tensor], order: Sequence[int], device: torch.device) -> Tensor:

@@ -172,7 +172,7 @@ class Settings(Loose):
 
     def flat(self) -> dict[str, Any]:
         """By dotted key, the settings that runs must have in common to be compared in one row of a table."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for section, value in self.document().items():
             flat |= (
                 {f"{section}.{key}": item for key, item in value.items()}

@@ -1,6 +1,7 @@
 """What every figure shares: its style, the schedules' colours, and saving."""
 
 import io
+import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from itertools import cycle
@@ -47,6 +48,7 @@ def format_of(path: Path) -> str:
 
 def render(figure: Figure, form: str) -> bytes:
     content = io.BytesIO()
-    with style():
+    with style(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(content, format=form, dpi=150)
     return content.getvalue()

@@ -56,7 +56,8 @@ def _results(rows: Sequence[Row], metric: str | None, published: bool) -> tuple[
     for row in (row for grid in found if not grid.is_pivot for row in grid.rows):
         plain.setdefault(tuple(_shown([row], [metric] if metric else row.metrics)[0]), []).append(row)
 
-    tables, metrics = [], {}
+    tables = []
+    metrics: dict[Row, list[str]] = {}
     for group in [*(Grid(alike, []) for alike in plain.values()), *pivots]:
         chosen = [
             _shown(group.rows, [metric] if metric else row.metrics) for row in group.rows[: 1 if group.axes else None]

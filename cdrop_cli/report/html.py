@@ -17,7 +17,7 @@ from cdrop_cli.report.table import Best, Table
 
 
 def _embedded(figure: Figure | None) -> str | None:
-    return figure and "data:image/svg+xml;base64," + b64encode(render(figure, "svg")).decode()
+    return "data:image/svg+xml;base64," + b64encode(render(figure, "svg")).decode() if figure else None
 
 
 def _settings(recipe: str, rows: list[Row]) -> Table:

@@ -56,7 +56,7 @@ def _summary(row: Row, arm: Arm, metric: str, published: bool) -> dict[str, Any]
 
 
 def to_json(report: Report) -> str:
-    runs = {}
+    runs: dict[tuple[str, str, str], dict[str, Any]] = {}
     for row, arm, run in _runs(report.rows):
         result = run.record.result
         details = {"id": run.record.id, "metrics": run.metrics, "error": result.error, "settings": row.settings}

@@ -5,9 +5,10 @@ import logging
 import queue
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from distributed import Client, get_worker
 from distributed import Event as Flag
@@ -96,7 +97,7 @@ class Cluster:
         kind, native = machines[0].kind, all(machine.native_bf16 for machine in machines)
         return Machine(kind, (kind,) * self.width, min(machine.memory for machine in machines), native, remote=True)
 
-    def _on_every_worker(self, function: object, *arguments: object) -> list:  # type: ignore[type-arg]
+    def _on_every_worker(self, function: Callable[..., Any], *arguments: object) -> list[Any]:
         """Each worker's answer. One that answers with text has found a fault."""
         pending = {
             worker: self._client.submit(function, *arguments, workers=[worker], pure=False)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
@@ -97,7 +97,7 @@ def _facts(splits: Splits, normalize: bool) -> DataFacts:
         imbalance=counts.max() / counts[counts > 0].min(),
         majority=100 * np.mean(splits.test.labels == counts.argmax()),
         note=splits.note,
-        moments=[moment.tolist() for moment in splits.moments] if normalize else None,
+        moments=(splits.moments[0].tolist(), splits.moments[1].tolist()) if normalize else None,
     )
 
 
@@ -156,8 +156,8 @@ class Resolver:
 
         sized_by = {group: kept for group, kept in network.task.retain.items() if kept < 1} if network.source else None
         train = settings.train
-        common = [data.fingerprint, network.source, sized_by, horizon.steps, train.batch_size, every, train.precision]
-        common += [settings.augment, settings.normalize]
+        common: list[object] = [data.fingerprint, network.source, sized_by, horizon.steps, train.batch_size, every]
+        common += [train.precision, settings.augment, settings.normalize]
         optimizer = settings.optimizer.model_dump(mode="json") | {"warmup": horizon.resolve(settings.optimizer.warmup)}
         own = [REVISION, network.spec.model_dump(), [network.targets, curve] if drops else None, optimizer]
         shape, identity = digest(common, _structure(network)), digest(common, own)
@@ -221,7 +221,7 @@ def _structure(network: Network) -> object:
     return [network.spec.name, network.spec.options | {"init": None}, sizes]
 
 
-def _row(arm: Arm, data: DataFacts, network: Network) -> Mapping[str, Any]:
+def _row(arm: Arm, data: DataFacts, network: Network) -> dict[str, Any]:
     row = {key: value for key, value in arm.settings.flat().items() if not key.startswith("retain.")}
     row |= {f"retain.{group}": kept for group, kept in network.groups.items()}
     row |= {axis: value for axis, value in arm.cell.items() if axis.startswith("schedule.")}

@@ -1,0 +1,131 @@
+"""Small data sets in the official formats, and stored runs with chosen results."""
+
+import gzip
+import pickle
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.io import savemat
+
+from cdrop_cli.metrics import Curves
+from cdrop_cli.options import Spec
+from cdrop_cli.report.rows import StoredRun
+from cdrop_cli.store.records import DataFacts, Record, Result, Role
+
+ROOT = Path(__file__).parent.parent
+SCHEDULES_PLUGIN = ROOT / "plugins/cdrop-schedules"
+RESNET_PLUGIN = ROOT / "plugins/cdrop-resnet"
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
+
+
+def idx_bytes(array):
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.astype(np.uint8).tobytes()
+
+
+def write_idx_set(data, folder="MNIST", prefixes=("train", "t10k"), classes=10, images=None):
+    raw = data / folder / "raw"
+    raw.mkdir(parents=True, exist_ok=True)
+    for seed, (prefix, count) in enumerate(zip(prefixes, (200, 60), strict=True)):
+        pictures = images[seed] if images else noise(count, 28, 28, seed=seed)
+        (raw / f"{prefix}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx_bytes(pictures)))
+        (raw / f"{prefix}-labels-idx1-ubyte").write_bytes(idx_bytes(np.arange(len(pictures)) % classes))
+    return raw
+
+
+def write_svhn(data):
+    for seed, split in enumerate(("train", "test")):
+        savemat(
+            data / f"{split}_32x32.mat", {"X": noise(32, 32, 3, 40, seed=seed), "y": np.arange(40)[:, None] % 10 + 1}
+        )
+
+
+def write_cifar(data):
+    def dump(path, **content):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(pickle.dumps(content, protocol=2))
+
+    ten, hundred = data / "cifar-10-batches-py", data / "cifar-100-python"
+    for seed, name in enumerate(["test_batch", *(f"data_batch_{number}" for number in range(1, 6))]):
+        dump(ten / name, data=noise(20, 3072, seed=seed), labels=[index % 10 for index in range(20)])
+    dump(ten / "batches.meta", label_names=list("abcdefghij"))
+    for seed, name in enumerate(["test", "train"]):
+        dump(hundred / name, data=noise(100, 3072, seed=seed), fine_labels=list(range(100)))
+    dump(hundred / "meta", fine_label_names=[f"thing{index}" for index in range(100)])
+
+
+def write_photos(folder, colours, count=12, side=20):
+    """Class name → the colour of its noisy pictures."""
+    for name, colour in colours.items():
+        (folder / name).mkdir(parents=True)
+        for index in range(count):
+            pixels = noise(side, side + index % 3, 3, seed=index) // 4 + np.array(colour, np.uint8)
+            Image.fromarray(pixels).save(folder / name / f"{index:02}.jpg")
+    return folder
+
+
+RGB = {"blue": (0, 0, 190), "green": (0, 190, 0), "red": (190, 0, 0)}
+
+
+def write_every_standard_set(data):
+    write_idx_set(data)
+    write_idx_set(data, "FashionMNIST")
+    write_idx_set(data, "EMNIST", ("emnist-balanced-train", "emnist-balanced-test"), classes=47)
+    write_svhn(data)
+    write_cifar(data)
+    write_photos(data / "caltech101/101_ObjectCategories", RGB | {"BACKGROUND_Google": (0, 0, 0)})
+    write_photos(data / "caltech256/256_ObjectCategories", RGB | {"257.clutter": (0, 0, 0)})
+
+
+def install(folder, name, module, monkeypatch, source=None):
+    """Make a module look like an installed plugin."""
+    from cdrop_cli import registry
+
+    info = folder / f"{name.replace('-', '_')}-1.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[cdrop]\n{name} = {module}\n")
+    for path in filter(None, (folder, source)):
+        monkeypatch.syspath_prepend(path)
+        monkeypatch.setenv("PYTHONPATH", str(path), prepend=":")
+    monkeypatch.setattr(registry, "_registry", registry.cache(registry._registry.__wrapped__))
+
+
+def stored(schedule, tests, vals=None, cell=None, recipe="made-up", status="done", metrics=(), settings=None):
+    """One run for each of `tests`, the final test accuracies, with seeds from 0."""
+    cell = cell or {}
+    row = {"dataset.name": "mnist", "model.name": "mlp", "model.size_rule": "n", "retain.fc": 0.5}
+    role = Role(
+        recipe=recipe,
+        settings=row | cell | (settings or {}),
+        cell=cell,
+        schedule=schedule,
+        curve=schedule,
+        strengths=[0, 1],
+        mean_strength=0.5,
+        metrics=list(metrics),
+        departures={},
+        order=(0, 0),
+    )
+    shapes = {"image_shape": (1, 1, 1), "input_shape": (1, 1, 1)}
+    sizes = {"train": 100, "val": 100 * bool(vals), "test": 10_000}
+    data = DataFacts(fingerprint="f", classes=["a", "b"], imbalance=1, majority=50, **shapes, **sizes)
+    runs = []
+    for seed, test in enumerate(tests):
+        val = [vals[seed]] if vals else []
+        curves = Curves(step=[1], loss=[1], test=[test], val=val, val_loss=val, recall=[test, test])
+        record = Record(
+            id=f"{recipe}{schedule}{role.settings}{seed}",
+            seed=seed,
+            total_steps=1,
+            settings={},
+            model=Spec(name="mlp"),
+            task_retain={},
+            data=data,
+            result=Result(status=status, steps=1, curves=curves),
+        )
+        runs.append(StoredRun(Path(), record, [role]))
+    return runs
