@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cdrop_cli.errors import InputError
-from cdrop_cli.recipe.expand import Overrides, expand
+from cdrop_cli.recipe.expand import expand
 from cdrop_cli.recipe.files import RecipeFile, read_recipe
-from cdrop_cli.recipe.overrides import read_override
+from cdrop_cli.recipe.overrides import Overrides, read_override
 from cdrop_cli.registry import load_registry
 from cdrop_cli.report.records import flat_records
 from cdrop_cli.report.rows import StoredRun, gather, load_runs
@@ -23,14 +23,25 @@ Recipe = PathLike | Mapping[str, Any]
 log = logging.getLogger(__name__)
 
 
+def _plain(value: Any) -> Any:
+    """As YAML would give it: paths, tuples, ranges and NumPy's values become text, lists and numbers."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "tolist") else value
+
+
 def _overrides(given: Mapping[str, Any] | Iterable[str]) -> Overrides:
     if isinstance(given, Mapping):
-        return [(key, os.fspath(value) if isinstance(value, os.PathLike) else value) for key, value in given.items()]
+        return list(_plain(given).items())
     return [read_override(text) for text in ([given] if isinstance(given, str) else given)]
 
 
 def _read(recipe: Recipe) -> RecipeFile:
-    return RecipeFile("recipe", Path.cwd(), dict(recipe)) if isinstance(recipe, Mapping) else read_recipe(Path(recipe))
+    return (
+        RecipeFile("recipe", Path.cwd(), _plain(recipe)) if isinstance(recipe, Mapping) else read_recipe(Path(recipe))
+    )
 
 
 def plan_sweep(

@@ -73,6 +73,8 @@ def validate(section: type[SectionT], given: object, where: str, also_known: tup
                 fault = unknown("key", path[-1], [*section.model_fields, *also_known])
             elif error["type"] == "missing":
                 fault = "is required"
+            elif error["type"] in ("too_short", "too_long"):
+                fault = error["msg"].replace(" after validation", "")
             elif error["type"] == "value_error":
                 fault = str(error["ctx"]["error"])
             elif error["type"] == "literal_error":

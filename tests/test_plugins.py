@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from torch.nn import functional as F
 
 from cdrop_cli import load_model, run_sweep
 from tests.made_up import RESNET_PLUGIN, SCHEDULES_PLUGIN, install
@@ -106,3 +107,40 @@ def test_a_data_set_plugin_gets_sizes_and_splits(tiny):
     Path("stripes.py").write_text(source + HOOK.format("datasets", "dict(stripes=stripes)"))
     recipe = tiny(dataset={"name": "stripes", "count": 200, "val_size": "10%"}, normalize=True)
     assert {run["final"] for run in run_sweep(recipe, plugins=["stripes.py"])} == {100}
+
+
+ORDINARY = """
+import timm, torch
+from torch import nn
+
+class Classic(nn.Module):
+    def __init__(self, task):
+        super().__init__()
+        self.conv, self.drop, self.head = nn.Conv2d(1, 4, 3), nn.Dropout2d(0.25), nn.LazyLinear(task.classes)
+        self.register_buffer("calls", torch.zeros(()))
+    def forward(self, x):
+        self.calls = self.calls + self.training
+        x = self.drop(self.conv(x))
+        return self.head(x.view(x.size(0), -1))
+
+def vit(task):
+    sizes = dict(img_size=8, patch_size=4, in_chans=1, embed_dim=8, depth=1, num_heads=1, num_classes=task.classes)
+    return timm.models.VisionTransformer(attn_drop_rate=0.5, **sizes)
+""" + HOOK.format("models", "dict(classic=Classic, vit=vit)")
+
+
+def test_view_lazy_layers_and_reassigned_buffers(tiny):
+    Path("ordinary.py").write_text(ORDINARY)
+    runs = run_sweep(tiny(model="classic", sweep={"seeds": 1}), plugins=["ordinary.py"], keep_weights=True)
+    assert runs[0]["final"] > 50 and load_model(runs[0]["folder"], ["ordinary.py"]).calls == 20
+
+
+def test_attention_that_reads_its_rate_follows_the_schedule_in_a_sweep(tiny, monkeypatch):
+    Path("ordinary.py").write_text(ORDINARY)
+    attend, rates = F.scaled_dot_product_attention, []
+    monkeypatch.setattr(
+        F, "scaled_dot_product_attention", lambda *a, **k: (rates.append(k["dropout_p"]), attend(*a, **k))[1]
+    )
+    recipe = tiny(model="vit", sweep={"seeds": 1, "schedules": "annealed"}, train={"steps": 4, "batch_size": 8})
+    run_sweep(recipe, plugins=["ordinary.py"], device="cpu")
+    assert rates[-5:] == [0.5, 0.375, 0.25, 0.125, 0]

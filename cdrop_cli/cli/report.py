@@ -7,6 +7,7 @@ import typer
 
 from cdrop_cli.cli.console import deliver
 from cdrop_cli.cli.options import Format
+from cdrop_cli.errors import InputError
 
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html"}
 _METRIC_HELP = (
@@ -35,6 +36,8 @@ def report(
     from cdrop_cli.recipe.overrides import read_override
     from cdrop_cli.report.compose import compose
 
+    if out and out.suffix.lower() in (".pdf", ".png", ".svg"):
+        raise InputError(f"--out writes text or HTML; for a figure, use --plot {out}")
     against = read_override(baseline, "--baseline") if baseline else None
     composed = compose(*stored_runs(folders or []), metric, published, tuned, against)
     if plot:

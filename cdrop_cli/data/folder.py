@@ -1,5 +1,7 @@
 """Images sorted into one folder a class: the user's own, and the two Caltech sets."""
 
+import logging
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,8 +18,10 @@ Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]
 Files = dict[str, list[Path]]
 """Class name → its images."""
 
-_VALIDATION = ("val", "valid", "validation")
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 _UNREADABLE = {".heic", ".heif", ".dng", ".cr2", ".nef", ".dcm"}
+log = logging.getLogger(__name__)
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -45,27 +49,29 @@ def find_images(root: Path) -> tuple[Files, Files | None]:
     """The training files and, if they have a folder of their own, the test files."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder")
-    parts = {path.name.lower(): path for path in _visible(root) if path.is_dir()}
+    parts = {_SPLITS.get(path.name.lower(), path.name): path for path in _visible(root) if path.is_dir()}
     # A folder `train` without class folders of its own holds pictures of trains.
-    train = _classes(parts["train"]) if "train" in parts else {}
-    if not train:
-        if "train" in parts and parts.keys() <= {"train", "test", *_VALIDATION}:
+    if not (train := _classes(parts["train"]) if "train" in parts else {}):
+        for path in parts.values():
+            if re.search(r"(?<![a-z])(train|test|valid)", path.name.lower()) and _classes(path):
+                raise InputError(f"{path} looks like a split, not a class; name the splits train and test")
+        if "train" in parts and parts.keys() <= set(_SPLITS.values()):
             raise InputError(f"{parts['train']} needs one folder of images for each class")
         train, parts = _classes(root), {}
     if len(train) < 2:
         raise InputError(f"{root} needs at least two class folders with images; it has {len(train)}")
-    held_out = [parts[name] for name in ("test", *_VALIDATION) if name in parts]
-    if not held_out:
-        return train, None
-    for part in held_out:
-        if strangers := sorted(_classes(part).keys() - train.keys()):
+    for name in sorted(parts.keys() - _SPLITS.values()):
+        log.info("Ignoring %s, which is not train, val or test.", parts[name])
+    held_out = {part: _classes(part) for name in ("test", "val") if (part := parts.get(name))}
+    for part, files in held_out.items():
+        if not files:
+            raise InputError(f"{part} has no class folders; to split the labelled images, point at {parts['train']}")
+        if strangers := sorted(files.keys() - train.keys()):
             raise InputError(f"{part / strangers[0]} is a class that {parts['train']} does not have")
-    for part in held_out[1:]:  # cdrop draws its own validation split from the training images
-        for name, files in _classes(part).items():
-            train[name] += files
-    if not (test := _classes(held_out[0])):
-        raise InputError(f"{held_out[0]} has no class folders with images")
-    return train, test
+    if len(held_out) == 2:
+        log.info("%s joins the training images, from which val_size draws.", parts["val"])
+        train = {name: files + held_out[parts["val"]].get(name, []) for name, files in train.items()}
+    return train, next(iter(held_out.values()), None)
 
 
 def _read(files: Files, classes: list[str], shape: Shape) -> tuple[Array, Array]:

@@ -28,8 +28,10 @@ def open_image(path: Path, at_least: int) -> Image.Image:
             file.draft(None, (2 * at_least, 2 * at_least))  # a large JPEG decodes much faster at a fraction of its size
             image = ImageOps.exif_transpose(file)
         if image.mode.startswith("I") or image.mode == "F":
-            white = 1.0 if image.mode == "F" else 65535
-            image = Image.fromarray((np.asarray(image) / white * 255).round().clip(0, 255).astype(np.uint8))
+            pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
+            if pixels.min() < 0 or pixels.max() > white or (image.mode == "I" and file.format == "TIFF"):
+                raise ValueError("it is unclear which value is white; save it with 8 or 16 bits, or from 0.0 to 1.0")
+            image = Image.fromarray((pixels / white * 255).round().astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")

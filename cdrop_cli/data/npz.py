@@ -1,5 +1,6 @@
 """Arrays in a NumPy `.npz` file, named as Keras names them."""
 
+import logging
 import zipfile
 import zlib
 from contextlib import suppress
@@ -10,10 +11,12 @@ import numpy as np
 from cdrop_cli.data.dataset import Array, Dataset, channels_last
 from cdrop_cli.errors import InputError
 
+log = logging.getLogger(__name__)
+
 
 def _pixels(arrays: list[Array]) -> list[Array]:
     """Images as uint8. Fractions run from 0 to 1 or from 0 to 255, the same in every split."""
-    if all(array.dtype == np.uint8 for array in arrays):
+    if all(array.dtype == np.uint8 and array.max() > 1 for array in arrays):
         return arrays
     if any(array.dtype.kind not in "biuf" or not np.isfinite(array).all() for array in arrays):
         raise InputError("the images hold values that are not finite numbers")
@@ -49,6 +52,8 @@ def _dataset(arrays: dict[str, Array]) -> Dataset:
     for key in (f"{part}_{split}" for split in splits for part in "xy"):
         if key not in arrays or not arrays[key].size:
             raise InputError(f"{key} is missing or empty; the file has {', '.join(arrays) or 'no arrays'}")
+    if unused := sorted(arrays.keys() - {f"{part}_{split}" for split in splits for part in "xy"}):
+        log.info("Ignoring %s: only x_train, y_train, x_test and y_test are read.", ", ".join(unused))
     images = _pixels([channels_last(arrays[f"x_{split}"], f"x_{split}") for split in splits])
     values = [_label_values(arrays[f"y_{split}"], f"y_{split}") for split in splits]
     classes, labels = np.unique(values[0], return_inverse=True)

@@ -26,6 +26,8 @@ class Splits:
     """Height, width and channels of the images, before features replace them."""
     fingerprint: str
     note: str | None = None
+    true_labels: Array | None = None
+    """Of the training images, before any noise."""
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
@@ -84,4 +86,6 @@ def prepare(data: Data, data_folder: Path | None, registry: Registry) -> Splits:
 
         del parts, content
         parts = cut(encoded(pool), encoded(own_test) if own_test else None)
-    return Splits(parts[0], parts[1], parts[2], classes, image_shape, fingerprint, dataset.note)
+    return Splits(
+        parts[0], parts[1], parts[2], classes, image_shape, fingerprint, dataset.note, pool.labels[train_index]
+    )

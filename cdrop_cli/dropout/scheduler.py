@@ -11,16 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from cdrop_cli.dropout.layer import Kind, arranged, drop, is_channels_last, mask_shape, scaled_mask, threshold_and_scale
-from cdrop_cli.dropout.sites import Site, find_sites, methods_using, not_covered
+from cdrop_cli.dropout.sites import Site, find_sites, float_readers, not_covered
 from cdrop_cli.durations import Horizon
 from cdrop_cli.errors import InputError, unknown
 from cdrop_cli.recipe.settings import read_schedule
 from cdrop_cli.registry import load_registry
 from cdrop_cli.schedules import Schedule, retain_at, strength_at
 
-# θ is kept as a fixed-point integer, because model.half() and model.bfloat16() would round a float buffer.
-_ONE = 1 << 30
-_LEVEL = "_cdrop_retain"
+# θ is a plain attribute: model.half() would round a buffer, and weight averaging pairs buffers by their position.
+_RETAIN = "_cdrop_retain"
 _ATTACHED = "_cdrop_scheduled"
 
 ScheduleLike = str | Mapping[str, Any] | Schedule
@@ -30,7 +29,7 @@ def _forward(module: nn.Module, kind: Kind, attribute: str, input: Tensor) -> Te
     compiling = torch.compiler.is_compiling()  # a compiled graph must not read the float, or it would follow it
     if not module.training or (not compiling and getattr(module, attribute) == 0):
         return input
-    retain = getattr(module, _LEVEL).to(input.device, torch.float32) / _ONE
+    retain = getattr(module, _RETAIN).to(input.device)
     shape = mask_shape(kind, input)
     if compiling:
         bits = torch.randint(-(2**15), 2**15, shape, dtype=torch.int16, device=input.device)
@@ -45,6 +44,15 @@ def _forward(module: nn.Module, kind: Kind, attribute: str, input: Tensor) -> Te
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _uncompiled(module: nn.Module, method: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(type(module), method)(module, *args, **kwargs)
+
+
+def _replica(module: nn.Module) -> nn.Module:
+    """`nn.DataParallel` copies a module's attributes, which would leave the patched methods bound to the original."""
+    replica = type(module)._replicate_for_data_parallel(module)
+    for name, value in vars(module).items():
+        if isinstance(value, partial) and value.func in (_forward, _uncompiled):
+            vars(replica)[name] = partial(value.func, replica, *value.args[1:])
+    return replica
 
 
 def _as_schedule(schedule: ScheduleLike) -> tuple[str, Schedule]:
@@ -104,6 +112,7 @@ class DropoutScheduler:
         self.strength = strength_at(self._schedule, self.name, 0, self.horizon)
         self._built = [getattr(site.module, site.attribute) for site in self.sites]
         self._patches: list[tuple[nn.Module, str, object]] = []
+        self._model = model
         self._attach(model)
         self.set_step(0)
         self._checked_mode = False
@@ -127,31 +136,27 @@ class DropoutScheduler:
 
     def _attach(self, model: nn.Module) -> None:
         """Patch instances in place, so that their classes, hooks and `state_dict` keys stay as they are."""
-        device = next((parameter.device for parameter in model.parameters()), None)
         active = [site for site, target in zip(self.sites, self._targets, strict=True) if target < 1]
-        readers = [(site.module, site.attribute) for site in active if site.kind is None]
         for site in active:
             self._patch(site.module, _ATTACHED, True)
             if site.kind is not None:
-                level = torch.tensor(_ONE, dtype=torch.int32, device=device)
-                site.module.register_buffer(_LEVEL, level, persistent=False)
+                self._patch(site.module, _RETAIN, torch.ones((), dtype=torch.float32))
                 self._patch(site.module, "forward", partial(_forward, site.module, site.kind, site.attribute))
-        layers = {site.module for site in active}
-        # Fused attention reads `self.attn_drop.p` instead of calling the layer.
-        readers += [(parent, "p") for parent in model.modules() if layers.intersection(parent.children())]
         # torch.compile bakes a float into its graph and would compile again at every step.
-        for module, attribute in readers:
-            for method in methods_using(module, attribute):
-                self._patch(module, method, partial(_uncompiled, module, method))
+        for module, method in float_readers(model, active):
+            self._patch(module, method, partial(_uncompiled, module, method))
+        for module in {module for module, _, _ in self._patches}:
+            self._patch(module, "_replicate_for_data_parallel", partial(_replica, module))
 
     def set_step(self, step: int) -> None:
         """Set the rates for optimizer step `step`, counted from 0. Past the end they hold their last value."""
         self.strength = strength_at(self._schedule, self.name, min(step, self.horizon.steps), self.horizon)
         self.step_count = step
+        device = next((parameter.device for parameter in self._model.parameters()), None)
         for site, retain in zip(self.sites, self.retain.values(), strict=True):
             setattr(site.module, site.attribute, 1 - retain)
-            if hasattr(site.module, _LEVEL):
-                getattr(site.module, _LEVEL).fill_(round(retain * _ONE))
+            if (held := getattr(site.module, _RETAIN, None)) is not None:
+                vars(site.module)[_RETAIN] = held.to(device).fill_(retain)
 
     def step(self) -> None:
         self.warn_if_evaluating()
@@ -183,8 +188,6 @@ class DropoutScheduler:
         """Leave the model as it was built."""
         for site, rate in zip(self.sites, self._built, strict=False):
             setattr(site.module, site.attribute, rate)
-            if hasattr(site.module, _LEVEL):
-                delattr(site.module, _LEVEL)
         for module, name, before in reversed(self._patches):
             del vars(module)[name]
             if before is not None:

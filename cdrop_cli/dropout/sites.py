@@ -113,6 +113,14 @@ def find_sites(model: nn.Module, stochastic_depth: bool = False) -> list[Site]:
     return sites
 
 
+def float_readers(model: nn.Module, sites: list[Site]) -> list[tuple[nn.Module, str]]:
+    """The methods that read these sites' rates as floats. Fused attention reads `attn_drop.p` and skips the layer."""
+    layers = {site.module for site in sites}
+    holders = [(site.module, site.attribute) for site in sites if site.kind is None]
+    holders += [(parent, "p") for parent in model.modules() if layers.intersection(parent.children())]
+    return [(module, method) for module, attribute in holders for method in methods_using(module, attribute)]
+
+
 def not_covered(model: nn.Module, sites: list[Site]) -> list[str]:
     """What else in the model looks like dropout, each with the reason why it keeps its own rate."""
     covered = {(site.module, site.attribute) for site in sites}

@@ -73,13 +73,17 @@ class Batches:
         if self._augment:
             images = self._augment(images, clock)
         images = self._seeds.per_run(self._scaled(images).unflatten(0, chosen.shape))
-        return images.movedim(-1, -3), self._seeds.per_run(labels.take(chosen))
+        return self._laid_out(images), self._seeds.per_run(labels.index_select(0, chosen.view(-1)).view_as(chosen))
 
     def chunks(self, split: Split, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Every image of a split once, without augmentation."""
         inputs, labels = self._splits[split]
         for images, truth in zip(inputs.split(size), labels.split(size), strict=True):
-            yield self._scaled(images).movedim(-1, -3), truth
+            yield self._laid_out(self._scaled(images)), truth
+
+    def _laid_out(self, images: Tensor) -> Tensor:
+        images = images.movedim(-1, -3)
+        return images if self._training.channels_last else images.clone(memory_format=torch.contiguous_format)
 
     def _scaled(self, images: Tensor) -> Tensor:
         if self._affine:

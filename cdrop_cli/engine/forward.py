@@ -22,6 +22,9 @@ class Forward:
         self._dropping = {call.site for call in calls}
         self._tied = len(dict(model.named_parameters())) < len(dict(model.named_parameters(remove_duplicate=False)))
         self._stacked = False
+        self._buffers = [name for name, _ in model.named_buffers()]
+        for parameter in model.parameters():  # lanes bring their own
+            parameter.data = parameter.data.new_empty(0)
         for site in find_sites(model):
             if site.kind:
                 site.module.forward = partial(self._drop, site.name, site.kind, site.module)
@@ -34,7 +37,10 @@ class Forward:
             return x
         mask, retain = next(self._feed, (None, None))
         if mask is None or retain is None:
-            raise RuntimeError(f"the model calls its dropout layers a varying number of times ({site})")
+            raise RuntimeError(
+                f"dropout {site} is called more often than at first; "
+                "a model with activation checkpointing or a varying path cannot be swept"
+            )
         return drop(x, mask, retain, kind)
 
     def _batch_norm(self, layer: nn.Module, x: Tensor) -> Tensor:
@@ -43,7 +49,12 @@ class Forward:
 
     def _one(self, tensors: dict[str, Tensor], images: Tensor, feed: Feed) -> Tensor:
         self._feed = iter(feed)
-        return functional_call(self.model, tensors, (images,), tie_weights=self._tied)
+        given = dict(tensors)
+        logits = functional_call(self.model, given, (images,), tie_weights=self._tied)
+        for name in self._buffers:
+            if given[name] is not tensors[name]:  # the model assigned to its buffer instead of updating it
+                tensors[name].copy_(given[name].detach())
+        return logits
 
     def __call__(self, lane: Lane, images: Tensor, feed: Feed = ()) -> Tensor:
         """Logits, runs × batch × classes. `images` are the lane's own, or one batch for all of its runs."""

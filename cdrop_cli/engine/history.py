@@ -45,7 +45,8 @@ class History:
             self._best_val[chosen] = row[chosen, 2]
         self._hits[chosen] = hits[chosen]
         for run in chosen.nonzero().flatten().tolist() if self._keeps_best else ():
-            torch._foreach_copy_(list(self._kept[run].values()), list(pack.weights.of_run(run).values()))
+            for name, live in pack.weights.of_run(run).items():
+                self._kept[run][name].copy_(live)
 
         alive = self.diverged_at == 0
         finite = row.isfinite().all(1) & test_loss.isfinite()

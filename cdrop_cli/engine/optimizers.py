@@ -66,7 +66,8 @@ class _Batch:
     spans: list[tuple[int, slice]] = field(default_factory=list)
     """Which of the lane's gradients each piece takes, and which part of it."""
     masters: list[Tensor] = field(default_factory=list)
-    working: list[Tensor] = field(default_factory=list)
+    narrowed: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """Working copy and master, for the pieces that compute in a lower precision."""
     size: int = 0
 
 
@@ -101,7 +102,7 @@ class Optimizers:
                         batches.append((column, batch := _Batch(of_runs[rows[0]], [[] for _ in moments])))
                     batch.spans.append((index, slice(offset + start, offset + start + len(own))))
                     batch.masters.append(own)
-                    batch.working.append(working)
+                    batch.narrowed += [(working, own)] * (working.dtype != own.dtype)
                     batch.size += len(own)
                     for pieces, moment in zip(batch.moments, moments, strict=True):
                         pieces.append(moment)
@@ -114,7 +115,8 @@ class Optimizers:
         for column, batch in self._batches[lane]:
             pieces = [flat[index][span].to(torch.float32, copy=True) for index, span in batch.spans]
             _update(batch.settings, batch.masters, pieces, batch.moments, rates[column], count)
-            torch._foreach_copy_(batch.working, batch.masters)
+            for working, master in batch.narrowed:
+                working.copy_(master)
 
     def of_run(self, run: int) -> dict[str, Tensor]:
         moments = enumerate(self._moments[: self._counts[run]])

@@ -42,16 +42,16 @@ class Pack:
         self.batches.shuffle_for(0)
         model = copy.deepcopy(members[0].model).to(device)
         with training.autocast():
-            self.survey = survey(model, self.batches.at(self.clock)[0][0], self.classes)
+            self.survey = survey(model, self.batches.at(self.clock)[0][0], self.classes, training.channels_last)
         self.masks = Masks(members, self.survey.calls, seeds, training)
         self.forward = Forward(model, self.masks.calls)
-        self._float_sites = [site for site in find_sites(model) if site.kind is None]
+        self._sites = find_sites(model)
 
-        self._advance: Callable[[], None] = self._step_on_host if self.survey.needs_host else self._step
+        self._replay: Callable[[], None] | None = None
         self._arrange(stacked)
         if stacked and not self._works(self._step, "The model cannot be stacked, so its runs go side by side"):
             self._arrange(stacked=False)
-        if device.type == "cuda" and not self.survey.needs_host:
+        if device.type == "cuda" and not self.survey.needs_host and training.horizon.steps > graph.WARM_UP_STEPS:
             self._works(self._capture, "The step cannot be captured as a CUDA graph, so it runs eagerly")
 
     def _arrange(self, stacked: bool) -> None:
@@ -75,7 +75,7 @@ class Pack:
     def _step_on_host(self) -> None:
         """For a model with rates held as floats or with randomness of its own. It trains in a pack of one."""
         (member,) = self.members
-        for site in self._float_sites:
+        for site in self._sites:
             retain = retain_at(member.targets[site.name], float(member.strength[self.steps_done]))
             setattr(site.module, site.attribute, 1 - retain)
         with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
@@ -83,7 +83,7 @@ class Pack:
             self._step()
 
     def _capture(self) -> None:
-        self._advance = graph.capture(self._step)
+        self._replay = graph.capture(self._step)
 
     def _works(self, attempt: Callable[[], None], otherwise: str) -> bool:
         try:
@@ -103,12 +103,13 @@ class Pack:
         try:
             yield
         finally:
-            torch._foreach_copy_(live, before)
+            for tensor, saved in zip(live, before, strict=True):
+                tensor.copy_(saved)
             self.resume_at(self.steps_done)
 
     def step(self) -> None:
         self.batches.shuffle_for(self.steps_done)
-        self._advance()
+        (self._replay or (self._step_on_host if self.survey.needs_host else self._step))()
         self.steps_done += 1
 
     @torch.no_grad()
@@ -121,7 +122,9 @@ class Pack:
         self.forward.model.eval()
         for images, labels in self.batches.chunks(split, size):
             with self.training.autocast():
-                logits = torch.cat([self.forward(lane, images) for lane in self.weights.lanes]).float()
+                # A model may change its input in place, so only the last lane gets the original.
+                inputs = [*(images.clone() for _ in self.weights.lanes[1:]), images]
+                logits = torch.cat(list(map(self.forward, self.weights.lanes, inputs))).float()
             hits.index_add_(1, labels, (logits.argmax(2) == labels).float())
             loss += _cross_entropy(logits, labels.expand(runs, -1)).sum(1)
         self.forward.model.train()

@@ -34,6 +34,7 @@ class Training:
     dtype: torch.dtype = torch.float32
     augment: Sequence[str] = ()
     normalize: bool = False
+    channels_last: bool = True
 
     def autocast(self) -> torch.autocast:
         enabled = self.dtype != torch.float32

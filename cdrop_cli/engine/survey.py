@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cdrop_cli.dropout.layer import Kind, is_channels_last, mask_shape
-from cdrop_cli.dropout.sites import Site, find_sites
+from cdrop_cli.dropout.sites import Site, find_sites, float_readers
 from cdrop_cli.errors import InputError
 from cdrop_cli.models.build import GLOBAL_GENERATOR
 
@@ -31,9 +31,10 @@ class Survey:
     convolutional: bool
     needs_host: bool
     """It holds a rate as a float or draws random numbers of its own, so it can be neither stacked nor captured."""
+    channels_last: bool
 
 
-def survey(model: nn.Module, images: Tensor, classes: int) -> Survey:
+def survey(model: nn.Module, images: Tensor, classes: int, channels_last: bool) -> Survey:
     """Run a training-mode forward pass. The model's dropout layers are left as the identity."""
     calls, outputs = [], []
 
@@ -65,8 +66,21 @@ def survey(model: nn.Module, images: Tensor, classes: int) -> Survey:
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         activations=(images.numel() + sum(outputs)) // len(images),
         convolutional=any(parameter.ndim > 2 for parameter in model.parameters()),
-        needs_host=draws or any(site.kind is None for site in sites),
+        needs_host=draws or any(site.kind is None for site in sites) or bool(float_readers(model, sites)),
+        channels_last=channels_last,
     )
+
+
+def first_survey(model: nn.Module, shape: tuple[int, int, int], classes: int) -> Survey:
+    """Channels-last is much faster, but a model that flattens with `view` cannot take it."""
+    channels, height, width = shape
+    try:
+        fast = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return survey(fast, torch.zeros(2, height, width, channels).movedim(-1, 1), classes, True)
+    except RuntimeError:
+        for parameter in model.parameters():
+            parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+        return survey(model, torch.zeros(2, *shape), classes, False)
 
 
 def _random_state(device: torch.device) -> Tensor:

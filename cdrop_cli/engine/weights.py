@@ -29,7 +29,11 @@ def in_memory_order(tensor: Tensor, like: Tensor) -> Tensor:
 
 def _stack(tensors: Sequence[Tensor], order: Sequence[int], device: torch.device) -> Tensor:
     """Runs × the tensors' shape, with each run's axes stored in `order`."""
-    stored = torch.stack([tensor.detach().permute(tuple(order)) for tensor in tensors]).contiguous().to(device)
+    stored = (
+        torch.stack([tensor.detach().permute(tuple(order)) for tensor in tensors])
+        .clone(memory_format=torch.contiguous_format)
+        .to(device)
+    )
     return stored.permute(0, *(1 + order.index(axis) for axis in range(len(order))))
 
 
@@ -44,7 +48,7 @@ class Weights:
             for parameter in module.parameters(recurse=False)
         }
         # Each weight is stored the way its gradient comes out.
-        orders = {2: [1, 0] if stacked else [0, 1], 4: [0, 2, 3, 1]}
+        orders = {2: [1, 0] if stacked else [0, 1], 4: [0, 2, 3, 1] if training.channels_last else [0, 1, 2, 3]}
         self.all: dict[str, Tensor] = {}
         self.masters: dict[str, Tensor] = {}
         self.working: dict[str, Tensor] = {}

@@ -5,7 +5,7 @@ import threading
 import torch
 from torch import nn
 
-from cdrop_cli.errors import InputError
+from cdrop_cli.errors import InputError, describe
 from cdrop_cli.models.task import Task
 from cdrop_cli.options import Spec
 from cdrop_cli.registry import Registry
@@ -19,9 +19,16 @@ def build(spec: Spec, task: Task, seed: int, registry: Registry) -> nn.Module:
     with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model = registry.make("model", spec, task)
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model {spec.name}: the factory returned a {type(model).__name__}, not an nn.Module")
-    return model
+        if not isinstance(model, nn.Module):
+            raise InputError(f"model {spec.name}: the factory returned a {type(model).__name__}, not an nn.Module")
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            try:
+                model.eval()(torch.zeros(2, *task.shape))
+            except Exception as error:
+                raise InputError(
+                    f"model {spec.name} fails on inputs of shape {task.shape}: {describe(error)}"
+                ) from error
+    return model.train()
 
 
 def count_parameters(spec: Spec, task: Task, registry: Registry) -> int | None:

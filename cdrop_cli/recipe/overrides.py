@@ -1,5 +1,7 @@
 """Setting dotted keys in a recipe's document, for `--set` and for the cells of a grid."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from cdrop_cli.errors import InputError
@@ -7,6 +9,7 @@ from cdrop_cli.options import normal_name
 from cdrop_cli.recipe.yaml_reader import read_yaml
 
 Document = dict[str, Any]
+Overrides = Sequence[tuple[str, Any]]
 
 # The sections that have a name, each with the options that outlive a change of `<section>.name`.
 NAMED = {
@@ -26,8 +29,14 @@ def read_override(text: str, flag: str = "--set") -> tuple[str, Any]:
         raise InputError(f"{flag} {text[:80]!r}: write KEY=VALUE, such as train.steps=2000")
     if not raw:
         raise InputError(f"{flag} {key}: the value is missing; write null to restore the default")
-    if key == "path" or key.endswith(".path"):
+    if (key == "path" or key.endswith(".path")) and raw != "null":
         return key, raw
+    if (
+        re.fullmatch(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*|0,\d+", raw)
+        and not key.endswith(("seeds", "betas"))
+        and ".grid." not in key
+    ):
+        raise InputError(f"{flag} {key}: a comma makes {raw} a list; write numbers like 1000 and 0.5")
     try:
         is_list = "," in raw and "@" not in raw  # Kaldi's knots, 0,1@0.5,0, are one piece of text
         items = read_yaml(f"[{raw}]") if is_list else [read_yaml(raw)]

@@ -17,7 +17,7 @@ def _read_size(value: object) -> int | str:
         return text
     if re.fullmatch(r"\d{1,3}(\.\d+)?%", text, re.ASCII) and 0 < float(text[:-1]) <= 100:
         return f"{float(text[:-1]):g}%"
-    if re.fullmatch(r"\d{1,12}(\.0)?", text, re.ASCII):
+    if re.fullmatch(r"\d{1,12}(\.0)?", text, re.ASCII) and text != "1.0":  # 1e3 is a count, but 1.0 may mean all
         return int(float(text))
     raise ValueError(f"{value!r:.40} is not a size; write a count (6000), a share (10%) or a count a class (20/class)")
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from cdrop_cli.report.labels import counted, dataset_title, number, row_titles
+from cdrop_cli.report.labels import counted, data_titles, number, row_titles
 from cdrop_cli.report.rows import Arm, Row
 from cdrop_cli.report.statistics import sampling_margin
 from cdrop_cli.report.table import Table
@@ -23,9 +23,9 @@ def caveats(rows: Sequence[Row]) -> list[str]:
     by_data: dict[str, list[Row]] = {}
     for row in rows:
         by_data.setdefault(row.data.fingerprint, []).append(row)
-    notes = []
+    notes, names = [], data_titles([alike[0] for alike in by_data.values()])
     for alike in by_data.values():
-        data, name = alike[0].data, dataset_title(alike[0])
+        data, name = alike[0].data, names[alike[0]]
         if (margin := margin_of_test_set(alike)) is not None:
             notes.append(f"{name}: {data.test:,} test images leave a sampling error of ±{number(margin)} points (95%).")
         notes += [f"{name}: {data.note}."] * bool(data.note)

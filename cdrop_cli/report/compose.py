@@ -14,7 +14,7 @@ from cdrop_cli.report.labels import row_titles
 from cdrop_cli.report.layouts import pivot, table_one
 from cdrop_cli.report.rows import Row, StoredRun, gather
 from cdrop_cli.report.table import Table
-from cdrop_cli.report.tuned import tuned
+from cdrop_cli.report.tuned import Choice, tuned
 from cdrop_cli.report.verdict import Verdict
 
 
@@ -27,7 +27,7 @@ class Report:
     verdict: Verdict
     notes: list[str]
     published: bool
-    choices: list[dict[str, object]] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
     """What `--tuned` chose."""
 
     def tables(self, most_classes: int | None = 10) -> list[Table]:

@@ -80,6 +80,16 @@ def configurations(rows: Sequence[Row]) -> dict[Row, str]:
     return labels
 
 
+def data_titles(rows: Sequence[Row]) -> dict[Row, str]:
+    """Each row's data set, with the options that set it apart from others of that name."""
+    titles = {}
+    for row in rows:
+        keys = _differences([other for other in rows if dataset_title(other) == dataset_title(row)])
+        options = [f"{axis_label(key)}={value_label(row.settings.get(key))}" for key in keys if covers("dataset", key)]
+        titles[row] = " ".join([dataset_title(row), *options])
+    return titles
+
+
 def row_titles(rows: Sequence[Row]) -> dict[Row, str]:
     """A name for each row that is as short as will tell it from the others."""
     configuration = configurations(rows)

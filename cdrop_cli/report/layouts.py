@@ -93,7 +93,8 @@ def table_one(rows: Sequence[Row], metric: str, published: bool) -> Table:
         if published and (theirs := published_line(row)):
             body.append(["published", "", "", "", *(theirs.get(label, "") for label in labels)])
     notes = ["Signed figures are differences from the unregularized network."] * bool(relative)
-    notes += [f"{BEST_MARK} Best on validation."] * any(isinstance(cell, Best) for line in body for cell in line)
+    if any(isinstance(cell, Best) for line in body for cell in line):
+        notes.append(f"{BEST_MARK} Best on validation, by {METRICS[metric].chooser}.")
     notes += published_notes(rows, metric) if published else []
     headers = _HEADERS if "curriculum" in relative else _HEADERS | {"curriculum": "Curriculum\nDropout"}
     header = ["Dataset", "Architecture", "Configuration", "Classes", *(headers.get(label, label) for label in labels)]
@@ -112,10 +113,10 @@ def pivot(grid: Grid, metric: str, published: bool, name: str) -> Table:
     at = {(place(row, down), place(row, across)): row for row in grid.rows}
     arms = {row: next(iter(row.arms.values())) for row in grid.rows}
     lines, columns = (list(dict.fromkeys(places)) for places in zip(*at, strict=True))
-    best = {
-        best_on_validation({row: arms[row] for (_, where), row in at.items() if where == column}, metric)
-        for column in columns
-    }
+    rivals: dict[object, dict[Row, Arm]] = {}  # accuracies on different data cannot be ranked
+    for (_, column), row in at.items():
+        rivals.setdefault((column, row.data.fingerprint), {})[row] = arms[row]
+    best = {best_on_validation(alike, metric) for alike in rivals.values() if len(alike) > 1} - {None}
     body = []
     for line in lines:
         cells = [at.get((line, column)) for column in columns]
@@ -128,8 +129,10 @@ def pivot(grid: Grid, metric: str, published: bool, name: str) -> Table:
 
     notes = [f"Columns: {' and '.join(map(axis_label, across))}."] * bool(across)
     notes += ["± is the 95% interval over seeds."] * any(len(arm.done) > 1 for arm in arms.values())
-    if winner := best_on_validation(arms, metric):
-        notes.append(f"{BEST_MARK} Best of its column on validation; best of all: {cell_label(winner, grid.axes)}.")
+    if best:
+        notes.append(f"{BEST_MARK} Best of its column on validation, by {METRICS[metric].chooser}.")
+    if len({row.data.fingerprint for row in grid.rows}) == 1 and (winner := best_on_validation(arms, metric)):
+        notes.append(f"Best of all: {cell_label(winner, grid.axes)}.")
     notes += published_notes(grid.rows, metric) if published else []
     headers = ["\n".join(column) for column in columns]
     title = f"{name}, {_title(metric, arms.values())}"

@@ -1,6 +1,7 @@
 """A report as data: JSON for programs, CSV for spreadsheets, records for data frames."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from cdrop_cli.report.published import published_figure, published_line
 from cdrop_cli.report.rows import Arm, Row, StoredRun
 from cdrop_cli.report.spreadsheet import csv_text
 from cdrop_cli.report.statistics import estimate
+from cdrop_cli.report.tuned import Choice
 from cdrop_cli.report.verdict import Comparison
 
 
@@ -55,6 +57,12 @@ def _summary(row: Row, arm: Arm, metric: str, published: bool) -> dict[str, Any]
     }
 
 
+def _choice(choice: Choice) -> dict[str, Any]:
+    names = {"recipe": choice.row.recipe, "schedule": choice.arm.label, "cell": choice.row.role.cell}
+    means = {"validation": choice.arm.mean("peak-val"), "test": choice.arm.mean("test-at-best-val")}
+    return names | means | {"mean_strength": choice.arm.role.mean_strength, "at_edge": bool(choice.edges)}
+
+
 def to_json(report: Report) -> str:
     runs: dict[tuple[str, str, str], dict[str, Any]] = {}
     for row, arm, run in _runs(report.rows):
@@ -85,23 +93,27 @@ def to_json(report: Report) -> str:
     ]
     notes = [note for table in report.tables() for note in table.notes]
     document = {"runs": list(runs.values()), "rows": rows, "baseline": report.verdict.baseline}
-    return json.dumps(document | {"comparisons": comparisons, "tuned": report.choices, "notes": notes}) + "\n"
+    return (
+        json.dumps(document | {"comparisons": comparisons, "tuned": list(map(_choice, report.choices)), "notes": notes})
+        + "\n"
+    )
 
 
 def to_csv(report: Report) -> str:
     """One line for each row, metric and schedule."""
     configuration = configurations(report.rows)
-    compared = {comparison.pairing.arm: _comparison(comparison) for comparison in report.verdict.comparisons}
+    extras: dict[Arm, dict[str, Any]] = defaultdict(dict)
+    for choice in report.choices:
+        extras[choice.arm] |= {"tuned_best": True, "at_edge": bool(choice.edges)}
+    for each in report.verdict.comparisons:
+        against = {"baseline": report.verdict.baseline, "verdict_metric": each.pairing.row.default_metric}
+        extras[each.pairing.arm] |= against | _comparison(each)
     lines = [
         {"recipe": row.recipe, "dataset": dataset_title(row), "model": model_title(row)}
         | {"configuration": configuration[row]}
         | _summary(row, arm, metric, report.published)
         | {"test_sampling_error": margin_of_test_set([row]), "data_note": row.data.note}
-        | (
-            {"baseline": report.verdict.baseline, "verdict_metric": row.default_metric, **compared[arm]}
-            if arm in compared
-            else {}
-        )
+        | extras[arm]
         for row in report.rows
         for metric in report.metrics[row]
         for arm in row.arms.values()

@@ -51,6 +51,10 @@ class Arm:
         return [run for run in self.runs.values() if run.status == "done"]
 
     @property
+    def ids(self) -> set[str]:
+        return {run.record.id for run in self.runs.values()}
+
+    @property
     def troubles(self) -> Counter[str]:
         statuses = (run.status.replace("partial", "unfinished") for run in self.runs.values())
         return Counter(status for status in statuses if status != "done")
@@ -136,12 +140,15 @@ def in_order(labels: Iterable[str]) -> list[str]:
 
 
 def best_on_validation(candidates: Mapping[Any, Arm], shown: str) -> Any | None:
-    """The key of the best arm by the validation counterpart of the metric shown. An arm that diverged cannot win."""
+    """The key of the best arm by the validation counterpart of the metric shown, over the seeds that all finished.
+
+    An arm that diverged cannot win.
+    """
     chooser = METRICS[shown].chooser
     sign = -1 if METRICS[chooser].lower_is_better else 1
-    scores = {
-        key: sign * mean
-        for key, arm in candidates.items()
-        if not arm.troubles["diverged"] and (mean := arm.mean(chooser)) is not None
+    values = {
+        key: found for key, arm in candidates.items() if not arm.troubles["diverged"] and (found := arm.values(chooser))
     }
+    seeds = set.intersection(*map(set, values.values())) if values else set()
+    scores = {key: sign * fmean(found[seed] for seed in seeds) for key, found in values.items() if seeds}
     return max(scores, key=scores.__getitem__, default=None)

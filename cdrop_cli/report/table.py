@@ -28,20 +28,22 @@ class Table:
     short: dict[str, str] = field(default_factory=dict)
     """Headers for when room is scarce."""
     ends_in_words: bool = False
+    in_sections: bool = False
+    """The first column repeats, and may be shown as a heading above the lines that share it."""
 
     def is_text(self, column: int) -> bool:
         return column < self.labels or (self.ends_in_words and column == len(self.header) - 1)
 
-    def _widths(self) -> list[int]:
+    def widths(self) -> list[int]:
         columns = zip(self.header, *self.body, strict=True)
         return [2 + max(cell_len(line) for cell in column for line in marked(cell).split("\n")) for column in columns]
 
     def fitted(self, width: int) -> list["Table"]:
         """The table in `width` characters: with short headers, then in parts that each repeat the labels."""
-        if sum(self._widths()) <= width + 2:
+        if sum(self.widths()[self.in_sections :]) <= width + 2:
             return [self]
         table = replace(self, header=[self.short.get(name, name) for name in self.header])
-        widths = table._widths()
+        widths = table.widths()
         room = width + 2 - min(sum(widths[: self.labels]), width // 2 + 4)  # long labels wrap
         parts: list[list[int]] = [[]]
         for column in range(self.labels, len(widths)):

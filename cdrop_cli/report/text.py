@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from rich import box
 from rich.console import RenderableType
@@ -43,23 +45,34 @@ def _fitted(tables: Sequence[Table], width: int) -> list[Table]:
     return [part for table in tables for part in table.fitted(width)]
 
 
+def _drawn(table: Table, body: Sequence[Sequence[str]], with_header: bool) -> RichTable:
+    drawn = RichTable(
+        box=box.SIMPLE_HEAD, show_header=with_header, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    widths = table.widths()
+    for column in range(table.in_sections, len(table.header)):
+        words, heading = table.is_text(column), Text("\n".join(_lines(table.header[column])))
+        # Sections are drawn one by one, and line up only if each is as wide as the whole.
+        fixed = widths[column] - 2 if table.in_sections else None
+        drawn.add_column(heading, justify="left" if words else "right", no_wrap=not words, overflow="fold", width=fixed)
+    for line in body:
+        cells = [
+            Text("\n".join(_lines(cell)), "bold" if isinstance(cell, Best) else _VERDICT_STYLES.get(cell, ""))
+            for cell in line[table.in_sections :]
+        ]
+        drawn.add_row(*cells, style="dim" if line[0] == "published" else "")
+    return drawn
+
+
 def to_terminal(tables: Sequence[Table], width: int) -> Iterator[RenderableType]:
     for table in _fitted(tables, width):
         if table.title:
             yield Text(_printable(table.title), style="bold")
         if table.header:
-            drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-            for column, name in enumerate(table.header):
-                words = table.is_text(column)
-                heading = Text("\n".join(_lines(name)))
-                drawn.add_column(heading, justify="left" if words else "right", no_wrap=not words, overflow="fold")
-            for line in table.body:
-                cells = [
-                    Text("\n".join(_lines(cell)), "bold" if isinstance(cell, Best) else _VERDICT_STYLES.get(cell, ""))
-                    for cell in line
-                ]
-                drawn.add_row(*cells, style="dim" if line[0] == "published" else "")
-            yield drawn
+            yield _drawn(table, [] if table.in_sections else table.body, with_header=True)
+        for section, lines in groupby(table.body if table.in_sections else (), itemgetter(0)):
+            yield Text(_printable(section) + ":", style="italic")
+            yield _drawn(table, list(lines), with_header=False)
         if table.notes:
             yield Text("\n".join(map(_printable, table.notes)), style="dim")
         if table.header or table.notes:

@@ -1,11 +1,19 @@
 """Comparing schedules at their best: each one's cell is chosen on validation, and only then is test looked at."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cdrop_cli.errors import InputError
 from cdrop_cli.report.grids import Grid, grids
-from cdrop_cli.report.labels import axis_label, cell_label, counted, dataset_title, model_title, number, value_label
-from cdrop_cli.report.rows import Row, best_on_validation, in_order
+from cdrop_cli.report.labels import (
+    axis_label,
+    cell_label,
+    counted,
+    number,
+    row_titles,
+    value_label,
+)
+from cdrop_cli.report.rows import Arm, Row, best_on_validation, in_order
 from cdrop_cli.report.statistics import estimate
 from cdrop_cli.report.table import Table
 from cdrop_cli.report.verdict import Pairing, Verdict, judge
@@ -42,44 +50,63 @@ def _moves(grid: Grid, label: str, winner: Row, axis: str) -> bool:
     """Whether an axis changes this schedule's runs at all: `retain` does nothing to `none`."""
     others = [other for other in grid.axes if other != axis]
     along = [row for row in grid.rows if label in row.arms and cell_label(row, others) == cell_label(winner, others)]
-    ours = {run.record.id for run in winner.arms[label].runs.values()}
-    return any(ours.isdisjoint(run.record.id for run in row.arms[label].runs.values()) for row in along)
+    return any(winner.arms[label].ids.isdisjoint(row.arms[label].ids) for row in along)
 
 
-def tuned(rows: Sequence[Row]) -> tuple[list[Table], Verdict, list[dict[str, object]]]:
-    """A table for each grid, the verdict, and the choices as records."""
-    tables, pairings, notes, choices = [], [], [], []
-    for grid in _tunable(rows):
-        first = grid.rows[0]
-        name = f"{first.recipe} ({dataset_title(first)}, {model_title(first)})"
-        candidates = {
-            label: {row: row.arms[label] for row in grid.rows if label in row.arms}
-            for label in in_order(label for row in grid.rows for label in row.arms)
-        }
-        winners = {label: row for label, arms in candidates.items() if (row := best_on_validation(arms, METRIC))}
-        body, remarks = (
-            [],
-            [f"{label} has no finished cell that did not diverge." for label in candidates.keys() - winners.keys()],
-        )
-        for label, row in winners.items():
-            arm, edges = row.arms[label], _edges(grid, label, row)
-            test = list(arm.values(METRIC).values())
+@dataclass(frozen=True)
+class Choice:
+    """A schedule's best cell."""
+
+    row: Row
+    arm: Arm
+    cell: str
+    edges: list[str]
+
+
+def _choose(grid: Grid) -> dict[str, Choice | None]:
+    choices: dict[str, Choice | None] = {}
+    for label in in_order(label for row in grid.rows for label in row.arms):
+        choices[label] = None
+        if row := best_on_validation({row: row.arms[label] for row in grid.rows if label in row.arms}, METRIC):
             cell = cell_label(row, [axis for axis in grid.axes if _moves(grid, label, row, axis)]) or "any"
-            margin = f" ±{number(estimate(test).margin)}" if len(test) > 1 else ""
-            strength, val = arm.role.mean_strength, arm.mean("peak-val")
-            body.append([label, cell, number(strength), number(val), number(arm.mean(METRIC)) + margin, str(len(test))])
-            if edges:
-                remarks.append(
-                    f"{label} is best at the edge of the grid ({', '.join(edges)}); a wider grid may do better."
-                )
-            choices.append(
-                {"recipe": row.recipe, "schedule": label, "cell": row.role.cell, "mean_strength": strength}
-                | {"validation": val, "test": arm.mean(METRIC), "at_edge": bool(edges)}
+            choices[label] = Choice(row, row.arms[label], cell, _edges(grid, label, row))
+    return choices
+
+
+def _table(title: str, choices: dict[str, Choice | None]) -> Table:
+    body, notes = [], []
+    for label, choice in choices.items():
+        if choice is None:
+            notes.append(f"{label} has no best cell: its cells diverged, or have no finished seed in common.")
+            continue
+        arm, test = choice.arm, list(choice.arm.values(METRIC).values())
+        margin = f" ±{number(estimate(test).margin)}" if len(test) > 1 else ""
+        means = map(number, (arm.role.mean_strength, arm.mean("peak-val")))
+        body.append([label, choice.cell, *means, number(arm.mean(METRIC)) + margin, str(len(test))])
+        if choice.edges:
+            notes.append(
+                f"{label} is best at the edge of the grid ({', '.join(choice.edges)}); a wider one may do better."
             )
-            if label != "constant" and "constant" in winners:
-                pairings.append(Pairing(name, label, row, arm, winners["constant"].arms["constant"]))
-        notes += [f"No verdict for {name}: no baseline, since constant has no result."] * ("constant" not in winners)
+    header = ["Schedule", "Best cell", "Mean\nstrength", "Validation\n(peak)", "Test at\nbest val", "Seeds"]
+    return Table(title, header, body, 2, notes)
+
+
+def tuned(rows: Sequence[Row]) -> tuple[list[Table], Verdict, list[Choice]]:
+    """A table for each grid, the verdict, and the cells that were chosen."""
+    tables, pairings, notes, tunable = [], [], [], _tunable(rows)
+    chosen: list[Choice] = []
+    for grid in tunable:
+        first, choices = grid.rows[0], _choose(grid)
+        name = f"{first.recipe} ({row_titles([other.rows[0] for other in tunable])[first]})".removesuffix(" ()")
         title = f"{name}: each schedule's best of {counted(len(grid.rows), 'cell')}, chosen on validation"
-        header = ["Schedule", "Best cell", "Mean\nstrength", "Validation\n(peak)", "Test at\nbest val", "Seeds"]
-        tables.append(Table(title, header, body, 2, remarks))
-    return tables, judge("tuned constant dropout", pairings, notes), choices
+        tables.append(_table(title, choices))
+        chosen += filter(None, choices.values())
+        if baseline := choices.pop("constant", None):
+            pairings += [
+                Pairing(name, label, each.row, each.arm, baseline.arm) for label, each in choices.items() if each
+            ]
+        else:
+            notes.append(f"No verdict for {name}: no baseline, since constant has no result.")
+    if outside := len(rows) - sum(len(grid.rows) for grid in tunable):
+        notes.append(f"{counted(outside, 'row')} outside any grid with a validation split took no part in the tuning.")
+    return tables, judge("tuned constant dropout", pairings, notes), chosen

@@ -27,6 +27,8 @@ class Pairing:
 
     @property
     def obstacle(self) -> str | None:
+        if self.arm.ids & self.baseline.ids:
+            return "they are the same runs"
         if self.arm.troubles["diverged"] or self.baseline.troubles["diverged"]:
             return "a run diverged"  # leaving it out would flatter its arm
         return None if len(self.differences) > 1 else "it takes two seeds finished in both"
@@ -64,10 +66,10 @@ class Verdict:
             if found and comparison.p is not None:
                 low, high = (number(found.mean + side * found.margin, signed=True) for side in (-1, 1))
                 p = f"{comparison.p:.3f}" if comparison.p >= 0.001 else "<0.001"
-                limit = f"\n(could detect ±{number(comparison.detectable)})" * (comparison.outcome == NO_DIFFERENCE)
-                line += [number(found.mean, signed=True), f"{low} to {high}", p, comparison.outcome + limit]
+                limit = f"±{number(comparison.detectable)}" * (comparison.outcome == NO_DIFFERENCE)
+                line += [number(found.mean, signed=True), f"{low} to {high}", p, limit, comparison.outcome]
             else:
-                line += ["", "", "", comparison.outcome]
+                line += ["", "", "", "", comparison.outcome]
             body.append(line)
         metrics = " or ".join(sorted({comparison.pairing.row.default_metric for comparison in self.comparisons}))
         counts = [comparison.difference.count for comparison in self.comparisons if comparison.difference]
@@ -76,9 +78,18 @@ class Verdict:
             f"p is Holm-corrected over {counted(len(counts), 'comparison')}. Intervals are not, and cover the choice "
             "of seeds on this one split of the data."
         )
-        header = [""] * several + ["", "Difference", "95% interval", "p", "Verdict"]
+        header = [""] * several + ["", "Difference", "95% interval", "p", "Could\ndetect", "Verdict"]
         title = f"Against {self.baseline}, by {metrics}; {pairs}"
-        return Table(title, header, body, 1 + several, [method, *self.notes], {"Difference": "Diff."}, True)
+        return Table(
+            title,
+            header,
+            body,
+            1 + several,
+            [method, *self.notes],
+            {"Difference": "Diff."},
+            ends_in_words=True,
+            in_sections=several,
+        )
 
 
 def judge(baseline: str, pairings: Sequence[Pairing], notes: Sequence[str] = ()) -> Verdict:

@@ -38,7 +38,7 @@ class Dispatcher:
         self._workers, self._ledger, self._environment, self._tracker = workers, ledger, environment, tracker
         self.stopping = stopping
         self._queue: deque[PackPlan] = deque()
-        self._skipped: list[PackPlan] = []
+        self._skipped: dict[str, tuple[PackPlan, int]] = {}
         self._flights: dict[str, _Flight] = {}
         self._pending: dict[Pending, str] = {}
         self._note_once = cache(log.warning)
@@ -53,23 +53,27 @@ class Dispatcher:
                     with (flight := self._flights.pop(self._pending.pop(pending))).locks:
                         self._land(flight, pending)
                 if landed and not self._queue:  # whoever held a skipped pack may have died since
-                    self._queue, self._skipped = deque(self._skipped), []
+                    self._queue, self._skipped = deque(pack for pack, _ in self._skipped.values()), {}
         finally:
             self._workers.close()
             for flight in self._flights.values():
                 flight.locks.close()
         if self._skipped and not self.stopping():
-            log.warning("Another command is training %d of these runs.", sum(len(pack.runs) for pack in self._skipped))
+            log.warning(
+                "Another command is training %d of these runs.", sum(held for _, held in self._skipped.values())
+            )
 
     def _launch(self) -> bool:
         """Fill the free workers. Returns whether any job is under way."""
         width = self._workers.width
         while self._queue and len(self._pending) < width and not self.stopping():
             pack = self._queue.popleft()
-            if (claim := self._ledger.claim(pack)) is None:
-                self._skipped.append(pack)
+            if pack.id in self._flights:  # its other runs are training here right now
+                self._skipped[pack.id] = pack, 0
                 continue
-            locks, runs = claim
+            locks, runs, held = self._ledger.claim(pack)
+            if held:
+                self._skipped[pack.id] = pack, len(held)
             if runs:
                 self._flights[pack.id] = _Flight(pack, runs, locks)
                 wanted = {run.id for run in runs}
@@ -77,7 +81,7 @@ class Dispatcher:
                 self._pending[self._workers.submit(job, self)] = pack.id
             else:
                 locks.close()
-                self._tracker.land(pack, finished=True)
+                self._tracker.land(pack, finished=not held)
         return bool(self._pending)
 
     def send(self, event: Event) -> None:

@@ -81,7 +81,13 @@ def assemble(plan: PackPlan, registry: Registry, splits: Splits, device: str) ->
     dtype = torch.bfloat16 if plan.precision == "bf16" else torch.float32
     settings = first.settings
     training = Training(
-        first.horizon, settings.train.batch_size, torch.device(device), dtype, settings.augment, settings.normalize
+        first.horizon,
+        settings.train.batch_size,
+        torch.device(device),
+        dtype,
+        settings.augment,
+        settings.normalize,
+        first.network.survey.channels_last,
     )
     return Pack(members, splits, training, plan.stacked)
 

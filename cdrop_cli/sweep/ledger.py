@@ -74,14 +74,16 @@ class Ledger:
         elif record.result.status == "partial" and record.placement != pack.placement:
             self._write(run, pack, record.result)
 
-    def claim(self, pack: PackPlan) -> tuple[ExitStack, list[Run]] | None:
-        """Lock a pack's unfinished runs and return them. None if another command holds one."""
-        with ExitStack() as locks:
-            runs = [run for run in pack.runs if run.id in self.wanted]
-            if not all(locks.enter_context(self.folder(run).held()) for run in runs):
-                return None
-            unfinished = [run for run in runs if self._needs_training(run, self._stored(run))]
-            return locks.pop_all(), unfinished
+    def claim(self, pack: PackPlan) -> tuple[ExitStack, list[Run], list[Run]]:
+        """Lock a pack's unfinished runs. Returns the locks, those runs, and the ones that another command holds."""
+        with store_lock(self.out), ExitStack() as locks:
+            ours, held = [], []
+            for run in (run for run in pack.runs if run.id in self.wanted):
+                if not locks.enter_context(self.folder(run).held()):
+                    held.append(run)
+                elif self._needs_training(run, self._stored(run)):
+                    ours.append(run)
+            return locks.pop_all(), ours, held
 
     def note_progress(self, pack: PackPlan, runs: Iterable[Run], step: int) -> None:
         try:

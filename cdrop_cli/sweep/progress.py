@@ -39,7 +39,7 @@ class Tracker:
             run.id: rough_seconds(pack) / len(pack.runs) for pack in packs for run in pack.runs if run.id in wanted
         }
         self._total = sum(self._cost.values())
-        self._spent, self._done = 0.0, 0
+        self._runs, self._spent = len(self._cost), 0.0
         self._flying: dict[str, tuple[PackPlan, Event]] = {}
 
     def advance(self, pack: PackPlan, event: Event) -> None:
@@ -57,12 +57,17 @@ class Tracker:
         fraction, steps = (self._spent + partly) / self._total, pack.runs[0].horizon.steps
         self._show(
             Progress(
-                fraction, self._done, len(self._cost), event.step, steps, (min(retains), max(retains)), event.latest
+                fraction,
+                self._runs - len(self._cost),
+                self._runs,
+                event.step,
+                steps,
+                (min(retains), max(retains)),
+                event.latest,
             )
         )
 
     def land(self, pack: PackPlan, finished: bool) -> None:
         self._flying.pop(pack.id, None)
         if finished:
-            costs = [self._cost[run.id] for run in pack.runs if run.id in self._cost]
-            self._spent, self._done = self._spent + sum(costs), self._done + len(costs)
+            self._spent += sum(self._cost.pop(run.id, 0) for run in pack.runs)

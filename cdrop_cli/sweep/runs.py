@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from cdrop_cli.data.prepare import Splits, prepare
@@ -17,7 +16,7 @@ from cdrop_cli.digests import digest
 from cdrop_cli.dropout.sites import find_sites, not_covered
 from cdrop_cli.durations import MAX_STEPS, Horizon
 from cdrop_cli.engine.machine import Machine
-from cdrop_cli.engine.survey import Survey, survey
+from cdrop_cli.engine.survey import Survey, first_survey
 from cdrop_cli.errors import InputError, describe, unknown
 from cdrop_cli.models.build import build, count_parameters
 from cdrop_cli.models.task import Task
@@ -85,7 +84,7 @@ class Run:
 
 
 def _facts(splits: Splits, normalize: bool) -> DataFacts:
-    counts = np.bincount(splits.train.labels)
+    counts = np.bincount(splits.train.labels if splits.true_labels is None else splits.true_labels)
     return DataFacts(
         fingerprint=splits.fingerprint,
         classes=splits.classes,
@@ -198,7 +197,7 @@ class Resolver:
         if others := not_covered(model, sites):
             self._warn_once(f"No schedule reaches this dropout of model {spec.name}: {', '.join(others)}.")
         try:
-            found = survey(model, torch.zeros(2, *shape).to(memory_format=torch.channels_last), classes)
+            found = first_survey(model, shape, classes)
         except Exception as error:
             raise InputError(f"model {spec.name} fails on inputs of shape {shape}: {describe(error)}") from error
         if not any(parameter.requires_grad for parameter in model.parameters()):

@@ -101,3 +101,18 @@ def test_images_are_read_as_a_person_sees_them():
         np.testing.assert_array_equal(read_image(Path(name), (6, 4, 3)), np.stack([grey] * 3, axis=2))
     Image.new("RGBA", (4, 4), (0, 0, 0, 0)).save("clear.png")
     assert (read_image(Path("clear.png"), (4, 4, 1)) == 255).all()
+
+
+def test_splits_under_other_names_are_never_taken_for_classes(tmp_path):
+    for name in ("Training", "Testing"):
+        write_photos(tmp_path / name, RGB, count=1)
+    assert folder(Path(), tmp_path).test_labels.tolist() == [0, 1, 2]
+    (tmp_path / "Training").rename(tmp_path / "seg_train")
+    with pytest.raises(InputError, match="looks like a split"):
+        folder(Path(), tmp_path)
+
+
+def test_an_image_whose_white_is_unclear_is_refused():
+    Image.fromarray(noise(4, 4).astype(np.float32)).save("floats.tif")
+    with pytest.raises(InputError, match="which value is white"):
+        read_image(Path("floats.tif"), (4, 4, 1))

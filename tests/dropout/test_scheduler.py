@@ -234,3 +234,13 @@ def test_misuse_is_an_error_that_leaves_the_model_alone(model, options, message)
 def test_eval_mode_is_warned_of_at_the_first_step():
     with pytest.warns(UserWarning, match="eval mode"):
         DropoutScheduler(small().eval(), "curriculum", 5).step()
+
+
+def test_weight_averaging_and_replicas_keep_working():
+    model = nn.Sequential(nn.Dropout(0.25), nn.BatchNorm1d(2), Attention())
+    average = torch.optim.swa_utils.AveragedModel(model)
+    DropoutScheduler(model, "constant", 5)
+    average.update_parameters(model)
+    assert (average.module[1].running_mean == 0).all()
+    replica = model[2].attention._replicate_for_data_parallel()
+    assert replica.forward.args[0] is replica

@@ -178,3 +178,28 @@ def test_any_document_gives_a_recipe_or_one_line(sections):
 @given(st.lists(WORDS, min_size=1, max_size=3).map(".".join), VALUES | st.text(max_size=10))
 def test_any_override_gives_a_recipe_or_one_line(key, value):
     assert_result_or_one_line(BASE, f"{key}={value}")
+
+
+def test_a_cell_is_labelled_with_what_was_trained():
+    found = arms(BASE + GRID, "optimizer.lr=0.3", sweep=True)
+    assert {arm.cell["optimizer"]["lr"] for arm in found} == {0.3}
+    by_name = arms(BASE + "optimizer: {lr: 0.5}", "sweep.grid.optimizer=sgd,adam", "sweep.schedules=none", sweep=True)
+    assert [(arm.settings.optimizer.name, arm.settings.optimizer.lr) for arm in by_name] == [
+        ("sgd", 0.5),
+        ("adam", 0.5),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["sweep.grid.retain.fc=0.5,0.9"], "two axes set retain.fc"),
+        (["sweep.grid.optimizer.lr=1,2"], "two axes set optimizer.lr"),
+        (["sweep.grid.schedule.degree=1,4", "sweep.schedules=[{name: poly, degree: 3}]"], "cannot also set it"),
+        (["train.steps=1,000"], "a comma makes 1,000 a list"),
+        (["dataset.val_size=1.0"], "not a size"),
+    ],
+)
+def test_an_ambiguous_override_is_refused(overrides, message):
+    with pytest.raises(InputError, match=message):
+        arms(BASE + GRID, *overrides, sweep=True)

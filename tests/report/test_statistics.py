@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,6 +8,7 @@ from scipy import stats
 
 from cdrop_cli import InputError
 from cdrop_cli.report.compose import compose
+from cdrop_cli.report.records import to_json
 from cdrop_cli.report.statistics import boost, estimate, holm, sampling_margin
 from tests.made_up import stored
 
@@ -70,7 +73,7 @@ def test_the_verdict_pairs_the_seeds_that_both_arms_finished():
         stored("constant", [80, 90, 70, 99]) + stored("curriculum", [81, 91.1, 70.9]) + stored("anti", [79, 91, 70])
     )
     assert outcomes(report) == {"anti": "no detectable difference", "curriculum": "better"}
-    assert "could detect" in report.verdict.table().body[0][-1]
+    assert report.verdict.table().body[0][-2] == f"±{report.verdict.comparisons[0].detectable:.2f}"
     assert report.verdict.comparisons[1].difference.mean == pytest.approx(1)
 
 
@@ -110,7 +113,10 @@ def grid():
 
 def test_tuning_picks_the_cell_that_is_best_on_validation_not_on_test():
     report = compose(grid(), tune=True)
-    chosen = [(choice["cell"]["retain.fc"], choice["test"], choice["at_edge"]) for choice in report.choices]
+    chosen = [
+        (choice["cell"]["retain.fc"], choice["test"], choice["at_edge"])
+        for choice in json.loads(to_json(report))["tuned"]
+    ]
     assert chosen == [(0.7, 85.5, False), (0.9, 87.55, True)]
     assert report.verdict.comparisons[0].difference.mean == pytest.approx(2.05)
     assert "curriculum is best at the edge of the grid (retain.fc=0.9)" in notes(report)
@@ -144,3 +150,24 @@ def test_a_baseline_along_an_axis_pairs_rows_that_are_otherwise_the_same():
         assert [comparison.difference.mean for comparison in comparisons] == pytest.approx(expected)
     with pytest.raises(InputError, match="its values are sgd, adam"):
         compose(runs, baseline=("optimizer", "rmsprop"))
+
+
+def test_arms_are_ranked_on_the_seeds_that_all_of_them_finished():
+    (table,) = compose(stored("constant", [1, 1, 1], [90, 50, 50]) + stored("anti", [1], [80])).results
+    assert [type(cell).__name__ for cell in table.body[0][4:]] == ["Best", "str"]
+
+
+def test_a_cell_added_by_pinning_takes_part_in_the_tuning_and_no_run_is_compared_with_itself(cdrop, tiny):
+    recipe = tiny(sweep={"seeds": 2, "schedules": ["none", "constant"], "grid": {"retain.fc": [0.5, 0.9]}})
+    for pins in ([], ["--set=retain.fc=0.7"]):
+        cdrop("sweep", recipe, "--set=dataset.val_size=50", *pins)
+    assert "best of 3 cells" in cdrop("report", "--tuned").stdout
+    shown = cdrop("report", "--baseline=retain.fc=0.5").stdout
+    assert shown.count("they are the same runs") == 2 and "over 2 comparisons" in shown
+
+
+def test_different_data_are_never_ranked(cdrop, tiny):
+    recipe = tiny(sweep={"seeds": 1, "schedules": "constant", "grid": {"dataset.label_noise": [0, 0.3]}})
+    cdrop("sweep", recipe, "--set=dataset.val_size=50", "--set=dataset.train_size=150")
+    shown = cdrop("report").stdout
+    assert "Best" not in shown and "digits label_noise=0.3: 200 test images" in shown and "imbalanced" not in shown

@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 from cdrop_cli import load_results, run_sweep
 from cdrop_cli.api import plan_sweep
 from cdrop_cli.engine.machine import Machine
+from cdrop_cli.engine.pack import Pack
+from cdrop_cli.engine.weights import Weights
 from cdrop_cli.sweep.packing import plan_packs, width
 from tests.made_up import noise
 
@@ -119,3 +122,18 @@ def test_a_dry_run_lists_runs_memory_and_time_and_writes_nothing(cdrop, tiny):
     shown = cdrop("sweep", tiny(), "--dry-run").stdout
     assert "8 runs" in shown and "1,210" in shown and "iB. Time: about 00:0" in shown
     assert not Path("runs").exists()
+
+
+def test_a_notebook_may_pass_numpy_values_and_ranges(tiny):
+    overrides = {"sweep.grid.model.width": np.arange(4, 6), "sweep.seeds": range(3, 4), "sweep.schedules": ("none",)}
+    assert [(run["model.width"], run["seed"]) for run in run_sweep(tiny(), overrides)] == [(4, 3), (5, 3)]
+
+
+def test_a_finished_pack_is_freed_at_once(tiny):
+    gc.collect()
+    gc.disable()
+    try:
+        run_sweep(tiny())
+        assert not any(type(thing) in (Pack, Weights) for thing in gc.get_objects())
+    finally:
+        gc.enable()

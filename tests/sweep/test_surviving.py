@@ -78,11 +78,12 @@ def test_two_commands_on_one_folder_train_each_run_once(tiny):
 
 
 def test_a_run_that_another_command_holds_is_skipped_and_later_taken_over(cdrop, tiny):
-    recipe = tiny(model={"name": "small-cnn", "maps": [2]}, sweep={"seeds": 2, "schedules": "constant"})
-    folder = RunFolder(Path(run_sweep(recipe, device="cpu")[0]["folder"]))
+    recipe = tiny()
+    folder = RunFolder(Path(run_sweep(recipe, {"sweep.seeds": 1}, device="cpu")[0]["folder"]))
     (folder.path / "run.json").unlink()
     with folder.held():
         assert "Another command is training 1" in cdrop("sweep", recipe, "--device=cpu").stderr
+        assert [run["status"] for run in load_results()] == ["done"] * 7  # the rest of its pack included
     cdrop("sweep", recipe)
     assert folder.record().result.status == "done"
 
