@@ -32,6 +32,8 @@ def _as_list(value: object) -> object:
 
 
 def _read_seeds(value: object) -> object:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value):
+        value = int(value)
     if isinstance(value, int | float) and 1 <= value <= MAX_RUNS and value == int(value):
         return list(range(int(value)))
     if not isinstance(value, list):

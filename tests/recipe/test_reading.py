@@ -73,6 +73,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1,1]\n" + "".join(
         (BASE + "schedule: {name: switch, at: 0.25}", "25%"),
         (BASE + "optimzer: adam", "did you mean 'optimizer'"),
         (BASE + "report: {metric: top-10}", "did you mean 'top10'"),
+        (BASE + "train:\n  steps:\xa05\n  seed: 1", "non-breaking space"),
         (BASE + "train:\n\tsteps: 5", "not tabs"),
         (BASE + "train: !!python/object:os.system x", "tag"),
         (BASE + "sweep: {grid: {train.seed: [1]}}", "sweep.seeds"),
