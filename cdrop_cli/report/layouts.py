@@ -57,7 +57,7 @@ def _level(arm: Arm, metric: str, interval: bool) -> str:
     values, decimals = list(arm.values(metric).values()), METRICS[metric].decimals
     text = number(arm.mean(metric), decimals)
     if interval and len(values) > 1:
-        text += f" ±{number(estimate(values).margin, decimals)}"
+        text += f" ±{number(estimate(values, 100 / arm.done[0].record.data.test).margin, decimals)}"
     if metric == "peak-val" and values:
         curves = [run.record.result.curves for run in arm.done]
         text += f"\nepoch {median(each.step[each.best] / each.steps_per_epoch for each in curves):.4g}"

@@ -13,7 +13,7 @@ from rich.text import Text
 from cdrop_cli.report.table import BEST_MARK, Best, Table
 
 _VERDICT_STYLES = {"better": "green", "worse": "red"}
-_LATEX_WIDTH = 84
+_LATEX_WIDTH = 80
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # after a line break they would be its arguments
@@ -27,6 +27,7 @@ _LATEX = {
     "θ̄": r"$\bar\theta$",
     "±": r"$\pm$",
     "×": r"$\times$",
+    "--": "-{}-",
     "–": "--",
     "†": r"\dag{}",
 }
@@ -45,16 +46,24 @@ def _fitted(tables: Sequence[Table], width: int) -> list[Table]:
     return [part for table in tables for part in table.fitted(width)]
 
 
-def _drawn(table: Table, body: Sequence[Sequence[str]], with_header: bool) -> RichTable:
+def _widths_within(table: Table, width: int) -> dict[int, int]:
+    """By column. Words wrap, the widest first, so that no number is ever cut."""
+    widths = {column: room - 2 for column, room in enumerate(table.widths()) if column >= table.in_sections}
+    while sum(widths.values()) + 2 * len(widths) - 2 > width:
+        widest = max(filter(table.is_text, widths), key=widths.__getitem__)
+        if widths[widest] <= 4:
+            break
+        widths[widest] -= 1
+    return widths
+
+
+def _drawn(table: Table, widths: dict[int, int], body: Sequence[Sequence[str]], with_header: bool) -> RichTable:
     drawn = RichTable(
         box=box.SIMPLE_HEAD, show_header=with_header, show_edge=False, pad_edge=False, collapse_padding=True
     )
-    widths = table.widths()
-    for column in range(table.in_sections, len(table.header)):
-        words, heading = table.is_text(column), Text("\n".join(_lines(table.header[column])))
-        # Sections are drawn one by one, and line up only if each is as wide as the whole.
-        fixed = widths[column] - 2 if table.in_sections else None
-        drawn.add_column(heading, justify="left" if words else "right", no_wrap=not words, overflow="fold", width=fixed)
+    for column, width in widths.items():
+        heading = Text("\n".join(_lines(table.header[column])))
+        drawn.add_column(heading, justify="left" if table.is_text(column) else "right", overflow="fold", width=width)
     for line in body:
         cells = [
             Text("\n".join(_lines(cell)), "bold" if isinstance(cell, Best) else _VERDICT_STYLES.get(cell, ""))
@@ -68,11 +77,12 @@ def to_terminal(tables: Sequence[Table], width: int) -> Iterator[RenderableType]
     for table in _fitted(tables, width):
         if table.title:
             yield Text(_printable(table.title), style="bold")
+        widths = _widths_within(table, width)
         if table.header:
-            yield _drawn(table, [] if table.in_sections else table.body, with_header=True)
+            yield _drawn(table, widths, [] if table.in_sections else table.body, with_header=True)
         for section, lines in groupby(table.body if table.in_sections else (), itemgetter(0)):
             yield Text(_printable(section) + ":", style="italic")
-            yield _drawn(table, list(lines), with_header=False)
+            yield _drawn(table, widths, list(lines), with_header=False)
         if table.notes:
             yield Text("\n".join(map(_printable, table.notes)), style="dim")
         if table.header or table.notes:
@@ -103,7 +113,7 @@ def _latex(text: str) -> str:
         is_accented = "À" <= match[0] <= "ÿ" and match[0] not in "ÐÞðþ"
         return match[0] if match[0].isascii() or is_accented else f"(U+{ord(match[0]):04X})"
 
-    return re.sub(r"(?<![\w}-])-(?=\d)", "$-$", re.sub(r"θ̄|[^A-Za-z0-9]", escape, _printable(text)))
+    return re.sub(r"(?<![\w}-])-(?=\d)", "$-$", re.sub(r"θ̄|--|[^A-Za-z0-9]", escape, _printable(text)))
 
 
 def _latex_cell(cell: str, align: str) -> str:

@@ -66,7 +66,7 @@ class Verdict:
             if found and comparison.p is not None:
                 low, high = (number(found.mean + side * found.margin, signed=True) for side in (-1, 1))
                 p = f"{comparison.p:.3f}" if comparison.p >= 0.001 else "<0.001"
-                limit = f"±{number(comparison.detectable)}" * (comparison.outcome == NO_DIFFERENCE)
+                limit = _limit(comparison.detectable) * (comparison.outcome == NO_DIFFERENCE)
                 line += [number(found.mean, signed=True), f"{low} to {high}", p, limit, comparison.outcome]
             else:
                 line += ["", "", "", "", comparison.outcome]
@@ -90,6 +90,10 @@ class Verdict:
             ends_in_words=True,
             in_sections=several,
         )
+
+
+def _limit(detectable: float | None) -> str:
+    return f"±{number(detectable)}" if detectable is not None and detectable < 100 else "none"
 
 
 def judge(baseline: str, pairings: Sequence[Pairing], notes: Sequence[str] = ()) -> Verdict:

@@ -94,3 +94,14 @@ def test_published_figures_stand_beside_ours_with_what_differs(cdrop, tmp_path):
     assert "published 98.67 +0.38 +0.04 +0.36† (-5.3%)" in shown and "published 77.3 81.1 79.3" in shown
     assert "model.width is 8, not 2000; train.epochs is 1, not 150" in shown and "not the official copy" in shown
     assert "4.18" not in shown and "comparable only at the same length" in shown
+
+
+def test_long_labels_wrap_and_leave_the_verdicts_numbers_whole():
+    cells = [
+        {"model.activation": "a rather long name for " + name, "model.depth": depth}
+        for name in "ab"
+        for depth in (1, 2)
+    ]
+    runs = [run for gain, cell in enumerate(cells) for run in stored("constant", [gain, 2 * gain, 9], cell=cell)]
+    report = compose(runs, baseline=("activation", "a rather long name for a"))
+    assert all(cell in on_terminal(report, 80) for line in report.verdict.table().body for cell in line[2:-1])
