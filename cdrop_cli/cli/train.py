@@ -46,11 +46,7 @@ def train(
         raise typer.Exit(1)
     (run,), (row,) = runs, gather(runs)
     typer.echo(f"{row.recipe}: {next(iter(row.arms))}, seed {run.record.seed}, {run.record.result.steps:,} steps")
-    for metric in dict.fromkeys(
-        [row.default_metric, *row.metrics, "peak-val"] + ["balanced"] * (row.data.imbalance >= IMBALANCED)
-    ):
-        if metric in run.metrics:
-            typer.echo(
-                f"  {metric:17}{number(run.metrics[metric], METRICS[metric].decimals):>6}  {METRICS[metric].meaning}"
-            )
+    shown = [row.default_metric, *row.metrics, "peak-val", *["balanced"] * (row.data.imbalance >= IMBALANCED)]
+    for name in filter(run.metrics.__contains__, dict.fromkeys(shown)):
+        typer.echo(f"  {name:17}{number(run.metrics[name], METRICS[name].decimals):>6}  {METRICS[name].meaning}")
     typer.echo("\n".join([*caveats([row]), f"Run folder: {run.folder}"]))

@@ -21,6 +21,8 @@ from cdrop_cli.schedules import Schedule, retain_at, strength_at
 # θ is a plain attribute: model.half() would round a buffer, and weight averaging pairs buffers by their position.
 _RETAIN = "_cdrop_retain"
 _ATTACHED = "_cdrop_scheduled"
+# Below this, the layer's own single call, which reads the same rate as a float, beats several cheaper ones.
+_FEW_ELEMENTS = 4096
 
 ScheduleLike = str | Mapping[str, Any] | Schedule
 
@@ -29,6 +31,8 @@ def _forward(module: nn.Module, kind: Kind, attribute: str, input: Tensor) -> Te
     compiling = torch.compiler.is_compiling()  # a compiled graph must not read the float, or it would follow it
     if not module.training or (not compiling and getattr(module, attribute) == 0):
         return input
+    if not compiling and input.is_cpu and input.numel() < _FEW_ELEMENTS:
+        return type(module).forward(module, input)
     retain = getattr(module, _RETAIN).to(input.device)
     shape = mask_shape(kind, input)
     if compiling:

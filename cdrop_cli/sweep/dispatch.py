@@ -105,9 +105,9 @@ class Dispatcher:
             raise error
         died = isinstance(error, BrokenExecutor)
         # After a first death, which may be preemption, a pack stays whole. Halving frees memory or isolates a fault.
-        again = (
-            [replace(pack, attempts=1)] if died and not pack.attempts else pack.split(2) if len(pack.runs) > 1 else []
-        )
+        again = pack.split(2) if len(pack.runs) > 1 else []
+        if died and not pack.attempts:
+            again = [replace(pack, attempts=1)]
         self._tracker.land(pack, finished=not again)
         if self.stopping():
             return

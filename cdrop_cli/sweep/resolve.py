@@ -1,0 +1,154 @@
+"""Meeting a recipe's arms with their data and model, which gives each run its identity."""
+
+import logging
+import time
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdrop_cli.data.prepare import Splits, prepare
+from cdrop_cli.digests import digest
+from cdrop_cli.durations import MAX_STEPS, Horizon
+from cdrop_cli.engine.machine import Machine
+from cdrop_cli.errors import InputError
+from cdrop_cli.models.task import Task
+from cdrop_cli.options import Spec
+from cdrop_cli.recipe.departures import departures_from
+from cdrop_cli.recipe.expand import Arm
+from cdrop_cli.recipe.schema import Settings
+from cdrop_cli.registry import Registry
+from cdrop_cli.schedules import tabulate
+from cdrop_cli.store.records import DataFacts, Role
+from cdrop_cli.sweep.memory import require_room
+from cdrop_cli.sweep.networks import Network, examine
+from cdrop_cli.sweep.runs import Run
+
+MAX_EVALUATIONS = 100_000
+REVISION = 1
+"""Part of every identity. Raise it when a change to the engine or to a built-in model changes results."""
+
+Retain = tuple[tuple[str, float], ...]
+log = logging.getLogger(__name__)
+
+
+def _facts(splits: Splits, normalize: bool) -> DataFacts:
+    counts = np.bincount(splits.train.labels if splits.true_labels is None else splits.true_labels)
+    return DataFacts(
+        fingerprint=splits.fingerprint,
+        classes=splits.classes,
+        image_shape=splits.image_shape,
+        input_shape=splits.input_shape,
+        train=len(splits.train),
+        val=len(splits.val),
+        test=len(splits.test),
+        imbalance=counts.max() / counts[counts > 0].min(),
+        majority=100 * np.mean(splits.test.labels == counts.argmax()),
+        note=splits.note,
+        moments=(splits.moments[0].tolist(), splits.moments[1].tolist()) if normalize else None,
+    )
+
+
+def _horizon(settings: Settings, images: int) -> tuple[Horizon, int]:
+    """The run's length, and the steps between evaluations."""
+    train = settings.train
+    if train.batch_size > images:
+        raise InputError(f"train.batch_size: {train.batch_size:,} is more than the {images:,} training images")
+    per_epoch = images // train.batch_size
+    horizon = Horizon(train.steps or max(1, round((train.epochs or 0) * per_epoch)), per_epoch)
+    if horizon.steps > MAX_STEPS:
+        raise InputError(f"train.epochs: that is {horizon.steps:,} steps; the limit is {MAX_STEPS:,}")
+    every = min(horizon.steps, max(1, round(horizon.resolve(train.eval_every))))
+    if horizon.steps > every * MAX_EVALUATIONS:
+        raise InputError(f"train.eval_every: the limit is {MAX_EVALUATIONS:,} evaluations a run")
+    return horizon, every
+
+
+class Resolver:
+    """Does the slow parts (reading data, building a model, tabulating a schedule) once for all the arms."""
+
+    def __init__(self, registry: Registry, data_folder: Path | None, machine: Machine) -> None:
+        self._registry, self._machine = registry, machine
+        self.splits = lru_cache(maxsize=1)(lambda data: prepare(data, data_folder, registry))
+        self._facts = cache(lambda data, normalize: _facts(self.splits(data), normalize))
+        self._network = cache(self._examine)
+        self._strength = cache(self._tabulate)
+        self._departures = cache(lambda recipe: departures_from(recipe, registry))
+        self._warn_once = cache(log.warning)
+
+    def resolve(self, arms: Sequence[Arm]) -> list[Run]:
+        """The distinct runs of these arms, each with all of its roles."""
+        runs: dict[str, Run] = {}
+        now = time.time_ns()
+        for index, arm in enumerate(arms):
+            try:
+                self._add(arm, (now, index), runs)
+            except InputError as error:
+                raise InputError(f"{arm.recipe.name}: {error}") from None
+        return list(runs.values())
+
+    def _add(self, arm: Arm, order: tuple[int, int], runs: dict[str, Run]) -> None:
+        settings = arm.settings
+        data = self._facts(settings.dataset, settings.normalize)
+        horizon, every = _horizon(settings, data.train)
+        strength, curve = self._strength(settings.schedule, horizon)
+        network = asked = self._network(
+            settings.model, data.input_shape, len(data.classes), tuple(settings.retain.items())
+        )
+        if strength.any() and not asked.targets:
+            raise InputError(f"model {settings.model.name} has no dropout layer for a schedule to act on")
+        drops = bool(strength.any()) and min(asked.targets.values()) < 1
+        if not drops:
+            plain = tuple((group, 1.0) for group in settings.retain)
+            network = self._network(_without_size_rule(settings.model), data.input_shape, len(data.classes), plain)
+
+        sized_by = {group: kept for group, kept in network.task.retain.items() if kept < 1} if network.source else None
+        train = settings.train
+        common: list[object] = [data.fingerprint, network.source, sized_by, horizon.steps, train.batch_size, every]
+        common += [train.precision, settings.augment, settings.normalize]
+        optimizer = settings.optimizer.model_dump(mode="json") | {"warmup": horizon.resolve(settings.optimizer.warmup)}
+        own = [REVISION, network.spec.model_dump(), [network.targets, curve] if drops else None, optimizer]
+        shape, identity = digest(common, network.structure), digest(common, own)
+
+        role = Role(
+            recipe=arm.recipe.name,
+            settings=_row(arm, data, asked),
+            cell=arm.cell,
+            schedule=arm.label,
+            curve=curve,
+            strengths=strength[np.linspace(0, len(strength) - 1, 201).astype(int)].astype(float).round(4).tolist(),
+            mean_strength=float(strength.mean(dtype=np.float64)),
+            metrics=list(arm.metrics),
+            departures=self._departures(arm.recipe.name)(settings.flat()),
+            order=order,
+        )
+        for seed in arm.seeds:
+            run = Run(digest(identity, seed), seed, settings, network, data, horizon, every, strength, shape)
+            require_room(run.memory, self._machine, settings.model.name)
+            runs.setdefault(run.id, run).roles.append(role)
+
+    def _tabulate(self, schedule: Spec, horizon: Horizon) -> tuple[NDArray[np.float32], str]:
+        function = self._registry.make("schedule", schedule)
+        table = tabulate(function, schedule.name, horizon, horizon.steps).astype(np.float32)
+        return table, digest(table.data)
+
+    def _examine(self, spec: Spec, shape: tuple[int, int, int], classes: int, retain: Retain) -> Network:
+        network = examine(spec, Task(shape, classes, dict(retain)), self._registry, self._machine)
+        if network.not_covered:
+            self._warn_once(f"No schedule reaches this dropout of model {spec.name}: {', '.join(network.not_covered)}.")
+        return network
+
+
+def _without_size_rule(model: Spec) -> Spec:
+    default = {"size_rule": "n"} if model.options.get("size_rule") == "n-theta" else {}
+    return Spec(name=model.name, options=model.options | default)
+
+
+def _row(arm: Arm, data: DataFacts, network: Network) -> dict[str, Any]:
+    row = {key: value for key, value in arm.settings.flat().items() if not key.startswith("retain.")}
+    row |= {f"retain.{group}": kept for group, kept in network.groups.items()}
+    row |= {axis: value for axis, value in arm.cell.items() if axis.startswith("schedule.")}
+    return row | {"dataset.content": data.fingerprint} | ({"model.source": network.source} if network.source else {})
