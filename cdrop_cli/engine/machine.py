@@ -15,9 +15,8 @@ from loky import cpu_count
 
 from cdrop_cli.errors import InputError
 
-_TORCH_THREADS = (
-    torch.get_num_threads()
-)  # the physical cores, or OMP_NUM_THREADS; a cluster worker's other threads change it
+# The physical cores, or OMP_NUM_THREADS. Read once, because a cluster worker's other threads change it.
+_TORCH_THREADS = torch.get_num_threads()
 _HEAP_BYTES = 1 << 30
 
 

@@ -29,11 +29,8 @@ def in_memory_order(tensor: Tensor, like: Tensor) -> Tensor:
 
 def _stack(tensors: Sequence[Tensor], order: Sequence[int], device: torch.device) -> Tensor:
     """Runs × the tensors' shape, with each run's axes stored in `order`."""
-    stored = (
-        torch.stack([tensor.detach().permute(tuple(order)) for tensor in tensors])
-        .clone(memory_format=torch.contiguous_format)
-        .to(device)
-    )
+    stacked = torch.stack([tensor.detach().permute(tuple(order)) for tensor in tensors])
+    stored = stacked.reshape(-1).to(device).view(stacked.shape)  # flat, so that axes of size 1 get plain strides too
     return stored.permute(0, *(1 + order.index(axis) for axis in range(len(order))))
 
 
