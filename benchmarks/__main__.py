@@ -16,10 +16,10 @@ from benchmarks.contestants import run_cdrop, run_peer, time_peer
 from benchmarks.floor import ceilings, floor_ms
 from benchmarks.overheads import augmentation_ms, scheduler_ms
 from benchmarks.workloads import EXTRA, MAIN, Workload, write_data
+from cdrop_cli.analysis.statistics import estimate
 from cdrop_cli.cli.console import note, print_tables
 from cdrop_cli.engine.machine import device_name, find_machine
-from cdrop_cli.report.statistics import estimate
-from cdrop_cli.report.table import Table
+from cdrop_cli.render.table import Table
 
 Results = list[dict[str, Any]]
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.workloads import EVAL_EVERY, Workload
-from cdrop_cli.report.rows import load_runs
+from cdrop_cli.analysis.rows import load_runs
 
 
 @dataclass(frozen=True)

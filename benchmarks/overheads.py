@@ -17,6 +17,7 @@ from cdrop_cli.engine.machine import find_machine, settled_on
 from cdrop_cli.engine.pack import Pack
 from cdrop_cli.engine.spec import Member, Training
 from cdrop_cli.models.networks import MODELS
+from cdrop_cli.objectives.images import ImageClassification
 from cdrop_cli.recipe.schema import Adam
 
 _ROUNDS = 5
@@ -52,7 +53,7 @@ def augmentation_ms(model: str, device: str) -> list[float]:
     place, dtype = torch.device(machine.slots[0]), torch.bfloat16 if machine.native_bf16 else torch.float32
     random = np.random.default_rng(0)
     examples = Examples(random.integers(256, size=(1024, 32, 32, 3), dtype=np.uint8), random.integers(10, size=1024))
-    data = Splits(examples, examples, examples, list("0123456789"), (32, 32, 3), "")
+    data = Splits(examples, examples, examples, ImageClassification((32, 32, 3), "0123456789"), np.arange(1024))
     net = MODELS[model](Task((3, 32, 32), 10))
     member = Member(
         net, 0, np.ones(1000, np.float32), {site.name: site.retain for site in find_sites(net)}, Adam(name="adam")
@@ -60,10 +61,11 @@ def augmentation_ms(model: str, device: str) -> list[float]:
 
     def step(pack: Pack) -> Tensor:
         pack.step()
-        return pack.loss_sum
+        return pack.lanes[0].state.loss_sum
 
     with settled_on(place, torch.get_num_threads()):
         packs = [
-            Pack([member], data, Training(Horizon(1000), 128, place, dtype, kinds)) for kinds in ([], ["crop", "flip"])
+            Pack([member], data, Training(Horizon(1000), 128, place, dtype, kinds, eval_every=1000))
+            for kinds in ([], ["crop", "flip"])
         ]
         return _side_by_side([partial(step, pack) for pack in packs], 6)

@@ -55,8 +55,8 @@ def write_data(name: str, folder: Path, data_dir: Path | None) -> Path:
         return path
     side, channels, train, test = _SHAPES[name]
     if data_dir and name != "photos":
-        from cdrop_cli.data.catalogue import DATASETS
         from cdrop_cli.data.dataset import checked
+        from cdrop_cli.data.sources.catalogue import DATASETS
 
         arrays = [(part.inputs, part.labels) for part in checked(DATASETS[name](data_dir)) if part]
     else:

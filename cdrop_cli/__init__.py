@@ -11,26 +11,26 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from cdrop_cli.api import load_results as load_results
     from cdrop_cli.api import run_sweep as run_sweep
+    from cdrop_cli.base.durations import Duration as Duration
+    from cdrop_cli.base.durations import Horizon as Horizon
+    from cdrop_cli.base.errors import InputError as InputError
     from cdrop_cli.data.dataset import Dataset as Dataset
     from cdrop_cli.dropout.layer import Dropout as Dropout
     from cdrop_cli.dropout.scheduler import DropoutScheduler as DropoutScheduler
-    from cdrop_cli.durations import Duration as Duration
-    from cdrop_cli.durations import Horizon as Horizon
-    from cdrop_cli.errors import InputError as InputError
-    from cdrop_cli.hooks import hookimpl as hookimpl
-    from cdrop_cli.inference import load_model as load_model
     from cdrop_cli.models.task import Task as Task
+    from cdrop_cli.registry.hooks import hookimpl as hookimpl
+    from cdrop_cli.study.trained import load_model as load_model
 
 _HOMES = {
     "Dataset": "data.dataset",
     "Dropout": "dropout.layer",
     "DropoutScheduler": "dropout.scheduler",
-    "Duration": "durations",
-    "Horizon": "durations",
-    "InputError": "errors",
+    "Duration": "base.durations",
+    "Horizon": "base.durations",
+    "InputError": "base.errors",
     "Task": "models.task",
-    "hookimpl": "hooks",
-    "load_model": "inference",
+    "hookimpl": "registry.hooks",
+    "load_model": "study.trained",
     "load_results": "api",
     "run_sweep": "api",
 }

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cdrop_cli.errors import InputError
+from cdrop_cli.analysis.rows import StoredRun, gather, load_runs
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.recipe.expand import expand
 from cdrop_cli.recipe.files import RecipeFile, read_recipe
 from cdrop_cli.recipe.overrides import Overrides, read_override
-from cdrop_cli.registry import load_registry
-from cdrop_cli.report.records import flat_records
-from cdrop_cli.report.rows import StoredRun, gather, load_runs
+from cdrop_cli.registry.discovery import load_registry
+from cdrop_cli.render.records import flat_records
 
 if TYPE_CHECKING:
-    from cdrop_cli.sweep.plan import Sweep
-    from cdrop_cli.sweep.progress import Progress
+    from cdrop_cli.workers.progress import Progress
+    from cdrop_cli.workers.sweep import Sweep
 
 PathLike = str | os.PathLike[str]
 Recipe = PathLike | Mapping[str, Any]
@@ -58,11 +58,11 @@ def plan_sweep(
 ) -> "Sweep":
     """Validate every recipe and resolve its runs. With `single`, a recipe is the one run that `train` makes."""
     registry, changes = load_registry(map(Path, plugins)), _overrides(overrides)
-    arms = [arm for recipe in recipes for arm in expand(_read(recipe), changes, registry, sweep=not single)]
-    from cdrop_cli.sweep.plan import Sweep
+    requests = [request for recipe in recipes for request in expand(_read(recipe), changes, registry, sweep=not single)]
+    from cdrop_cli.workers.sweep import Sweep
 
     data_folder = Path(data_dir).expanduser() if data_dir else None
-    return Sweep(arms, registry, Path(out).expanduser(), data_folder, device, keep_weights, cluster)
+    return Sweep(requests, registry, Path(out).expanduser(), data_folder, device, keep_weights, cluster)
 
 
 def finish_sweep(sweep: "Sweep", show: Callable[["Progress"], None] | None = None) -> list[StoredRun]:

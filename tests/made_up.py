@@ -1,4 +1,4 @@
-"""Small data sets in the official formats, and stored runs with chosen results."""
+"""Small data sets in the official formats, and installed plugins."""
 
 import gzip
 import pickle
@@ -7,11 +7,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 from scipy.io import savemat
-
-from cdrop_cli.metrics import Curves
-from cdrop_cli.options import Spec
-from cdrop_cli.report.rows import StoredRun
-from cdrop_cli.store.records import DataFacts, Record, Result, Role
 
 ROOT = Path(__file__).parent.parent
 SCHEDULES_PLUGIN = ROOT / "plugins/cdrop-schedules"
@@ -82,7 +77,7 @@ def write_every_standard_set(data):
 
 def install(folder, name, module, monkeypatch, source=None):
     """Make a module look like an installed plugin."""
-    from cdrop_cli import registry
+    from cdrop_cli.registry import discovery
 
     info = folder / f"{name.replace('-', '_')}-1.dist-info"
     info.mkdir(parents=True)
@@ -91,41 +86,4 @@ def install(folder, name, module, monkeypatch, source=None):
     for path in filter(None, (folder, source)):
         monkeypatch.syspath_prepend(path)
         monkeypatch.setenv("PYTHONPATH", str(path), prepend=":")
-    monkeypatch.setattr(registry, "_registry", registry.cache(registry._registry.__wrapped__))
-
-
-def stored(schedule, tests, vals=None, cell=None, recipe="made-up", status="done", metrics=(), settings=None):
-    """One run for each of `tests`, the final test accuracies, with seeds from 0."""
-    cell = cell or {}
-    row = {"dataset.name": "mnist", "model.name": "mlp", "model.size_rule": "n", "retain.fc": 0.5}
-    role = Role(
-        recipe=recipe,
-        settings=row | cell | (settings or {}),
-        cell=cell,
-        schedule=schedule,
-        curve=schedule,
-        strengths=[0, 1],
-        mean_strength=0.5,
-        metrics=list(metrics),
-        departures={},
-        order=(0, 0),
-    )
-    shapes = {"image_shape": (1, 1, 1), "input_shape": (1, 1, 1)}
-    sizes = {"train": 100, "val": 100 * bool(vals), "test": 10_000}
-    data = DataFacts(fingerprint="f", classes=["a", "b"], imbalance=1, majority=50, **shapes, **sizes)
-    runs = []
-    for seed, test in enumerate(tests):
-        val = [vals[seed]] if vals else []
-        curves = Curves(step=[1], loss=[1], test=[test], val=val, val_loss=val, recall=[test, test])
-        record = Record(
-            id=f"{recipe}{schedule}{role.settings}{seed}",
-            seed=seed,
-            total_steps=1,
-            settings={},
-            model=Spec(name="mlp"),
-            task_retain={},
-            data=data,
-            result=Result(status=status, steps=1, curves=curves),
-        )
-        runs.append(StoredRun(Path(), record, [role]))
-    return runs
+    monkeypatch.setattr(discovery, "_registry", discovery.cache(discovery._registry.__wrapped__))

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from cdrop_cli import __version__
+from cdrop_cli.base.errors import Stopped
+from cdrop_cli.base.process import claim_process
 from cdrop_cli.cli import init, listing, plot_schedule, predict, report, sweep, train
 from cdrop_cli.cli.console import guarded
-from cdrop_cli.errors import Stopped
 
 app = typer.Typer(
     help="Does a dropout schedule help this network, and which one? Start with: cdrop sweep quickstart",
@@ -46,5 +47,6 @@ def _terminate(signum: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    claim_process()
     signal.signal(signal.SIGTERM, _terminate)
     app(prog_name="cdrop")

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, ParamSpec
 
 import typer
 
-from cdrop_cli.errors import InputError, Stopped
+from cdrop_cli.base.errors import InputError, Stopped
 
 if TYPE_CHECKING:
-    from cdrop_cli.report.table import Table
+    from cdrop_cli.render.table import Table
 
 P = ParamSpec("P")
 PIPED_WIDTH = 120
@@ -66,7 +66,7 @@ def print_tables(tables: Iterable["Table"], out: Path | None = None) -> None:
 
     from rich.console import Console
 
-    from cdrop_cli.report.text import to_terminal
+    from cdrop_cli.render.text import to_terminal
 
     on_screen = out is None and (sys.stdout.isatty() or "COLUMNS" in os.environ)
     text = io.StringIO()
@@ -79,7 +79,7 @@ def print_tables(tables: Iterable["Table"], out: Path | None = None) -> None:
 
 def deliver(content: str | bytes, out: Path | None) -> None:
     """Text to standard output, or anything to a file."""
-    from cdrop_cli.atomic import write_atomically
+    from cdrop_cli.base.atomic import write_atomically
 
     if out is None:
         typer.echo(content, nl=False)

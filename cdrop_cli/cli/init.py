@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.cli.console import deliver
-from cdrop_cli.errors import InputError
 
 
 def init(
@@ -23,8 +23,8 @@ def init(
     ] = None,
 ) -> None:
     """Write a recipe for your data, or copy a shipped one."""
+    from cdrop_cli.data.starter import write_recipe
     from cdrop_cli.recipe.files import locate
-    from cdrop_cli.starter import write_recipe
 
     is_data = source.exists() and source.suffix.lower() not in (".yaml", ".yml")
     if not is_data and not source.exists() and (len(source.parts) > 1 or source.suffix) and source.suffix != ".yaml":

@@ -9,9 +9,9 @@ from cdrop_cli.cli.console import print_tables
 from cdrop_cli.cli.options import Plugins
 
 if TYPE_CHECKING:
-    from cdrop_cli.registry import Entry, Kind, Registry
+    from cdrop_cli.registry.discovery import Category, Entry, Registry
 
-_KINDS: dict[str, "Kind"] = {"schedules": "schedule", "models": "model", "datasets": "dataset"}
+_CATEGORIES: dict[str, "Category"] = {"schedules": "schedule", "models": "model", "datasets": "dataset"}
 
 
 class Topic(StrEnum):
@@ -23,24 +23,24 @@ class Topic(StrEnum):
 
 
 def _describe(entry: "Entry") -> list[str]:
-    from cdrop_cli.registry import BUILT_IN
+    from cdrop_cli.registry.discovery import BUILT_IN
 
     options = ", ".join(
         f"{name} (required)" if field.is_required() else name if field.default is None else f"{name}={field.default}"
         for name, field in entry.options.model_fields.items()
     )
-    origin = f" [{entry.plugin}]" * (entry.plugin != BUILT_IN)
+    origin = "" if entry.plugin == BUILT_IN else f" [{entry.plugin}]"
     return [entry.name, "\n".join(filter(None, [entry.summary + origin, options and f"  {options}"]))]
 
 
 def _lines(topic: Topic, registry: "Registry") -> list[list[str]]:
     from cdrop_cli.recipe.files import shipped
 
-    if topic in _KINDS:
-        return [_describe(entry) for entry in registry.entries(_KINDS[topic])]
+    if topic in _CATEGORIES:
+        return [_describe(entry) for entry in registry.entries(_CATEGORIES[topic])]
     if topic == Topic.recipes:  # the first line of a recipe is its command, and the second says what it is
         return [[name, path.read_text("utf-8").splitlines()[1].removeprefix("# ")] for name, path in shipped().items()]
-    entries = [entry for kind in _KINDS.values() for entry in registry.entries(kind)]
+    entries = [entry for category in _CATEGORIES.values() for entry in registry.entries(category)]
     offers = {name: ", ".join(entry.name for entry in entries if entry.plugin == name) for name in registry.plugins}
     return [list(line) for line in (offers | {name: f"broken: {why}" for name, why in registry.broken.items()}).items()]
 
@@ -50,8 +50,8 @@ def listing(
     plugins: Plugins = None,
 ) -> None:
     """List schedules, models, data sets, recipes or plugins."""
-    from cdrop_cli.registry import load_registry
-    from cdrop_cli.report.table import Table
+    from cdrop_cli.registry.discovery import load_registry
+    from cdrop_cli.render.table import Table
 
     registry = load_registry(plugins or ())
     print_tables([Table("", [each.title(), ""], _lines(each, registry), 2) for each in ([topic] if topic else Topic)])

@@ -5,19 +5,19 @@ from pathlib import Path
 
 import typer
 
+from cdrop_cli.analysis.rows import StoredRun
 from cdrop_cli.cli.console import deliver, print_tables
 from cdrop_cli.cli.options import Format
-from cdrop_cli.report.compose import Report
-from cdrop_cli.report.records import to_csv, to_json
-from cdrop_cli.report.rows import StoredRun
-from cdrop_cli.report.text import to_latex, to_markdown
+from cdrop_cli.render.compose import Report
+from cdrop_cli.render.records import to_csv, to_json
+from cdrop_cli.render.text import to_latex, to_markdown
 
 
 def write_report(report: Report, form: Format, out: Path | None = None) -> None:
     if form == Format.table:
         print_tables(report.tables(), out)
     elif form == Format.html:
-        from cdrop_cli.report.html import to_html
+        from cdrop_cli.render.html import to_html
 
         deliver(to_html(report), out)
     elif form in (Format.json, Format.csv):

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.cli.console import deliver
 from cdrop_cli.cli.options import Plugins
-from cdrop_cli.errors import InputError
 
 MAX_STEPS = 1_000_000
 
@@ -20,7 +20,7 @@ class Quantity(StrEnum):
     entropy = "entropy"
 
 
-class Form(StrEnum):
+class PlotFormat(StrEnum):
     plot = "plot"
     csv = "csv"
 
@@ -44,8 +44,8 @@ def plot_schedule(
     steps_per_epoch: Annotated[int | None, typer.Option(min=1, metavar="N", help="For durations such as 10ep.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a PNG, SVG, PDF or CSV file.")] = None,
     form: Annotated[
-        Form, typer.Option("--format", case_sensitive=False, help="Draw, or print every step.")
-    ] = Form.plot,
+        PlotFormat, typer.Option("--format", case_sensitive=False, help="Draw, or print every step.")
+    ] = PlotFormat.plot,
     plugins: Plugins = None,
 ) -> None:
     """Draw schedules, in the terminal or to a file.
@@ -53,10 +53,10 @@ def plot_schedule(
     poly and power are drawn as families unless their degree or alpha is set. The paper's Figure 2 is
     --kind curriculum --kind poly --kind power.
     """
-    from cdrop_cli.durations import Horizon, read_duration
+    from cdrop_cli.base.durations import Horizon, read_duration
     from cdrop_cli.recipe.overrides import read_override
-    from cdrop_cli.registry import load_registry
-    from cdrop_cli.report.schedule_plots import Plot, curves
+    from cdrop_cli.registry.discovery import load_registry
+    from cdrop_cli.render.schedule_plots import Plot, curves
 
     length = read_duration(steps)
     if not isinstance(length, int) or not 1 <= length <= MAX_STEPS:
@@ -68,8 +68,8 @@ def plot_schedule(
     found = curves(kinds or ["none", "constant", "anti", "curriculum"], given, horizon, registry)
     plot = Plot(found, list(dict.fromkeys(show or [Quantity.retain])), retain, units)
 
-    if form == Form.csv or (out and out.suffix.lower() == ".csv"):
-        from cdrop_cli.report.spreadsheet import csv_text
+    if form == PlotFormat.csv or (out and out.suffix.lower() == ".csv"):
+        from cdrop_cli.render.spreadsheet import csv_text
 
         deliver(csv_text(plot.lines()), out)
         return
@@ -78,11 +78,11 @@ def plot_schedule(
 
     console = Console()
     if out:
-        from cdrop_cli.report.canvas import format_of, render
+        from cdrop_cli.render.canvas import format_of, render
 
         deliver(render(plot.figure(), format_of(out)), out)
     else:
         for quantity in plot.quantities:
             console.print(Text.from_ansi(plot.in_braille(quantity, min(console.width, 110))), soft_wrap=True)
     for group, remark in plot.remarks().items():
-        console.print(Text.assemble(("━━ " * (not out), plot.colours[group]), (group, "bold"), f": {remark}"))
+        console.print(Text.assemble(("" if out else "━━ ", plot.colours[group]), (group, "bold"), f": {remark}"))

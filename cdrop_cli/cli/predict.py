@@ -10,7 +10,7 @@ import typer
 from cdrop_cli.cli.options import Plugins
 
 
-class Form(StrEnum):
+class AnswerFormat(StrEnum):
     text = "text"
     json = "json"
 
@@ -19,14 +19,16 @@ def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder with weights; `train` prints it.")],
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")],
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many classes to show for each image.")] = 3,
-    form: Annotated[Form, typer.Option("--format", case_sensitive=False, help="How to print them.")] = Form.text,
+    form: Annotated[
+        AnswerFormat, typer.Option("--format", case_sensitive=False, help="How to print them.")
+    ] = AnswerFormat.text,
     plugins: Plugins = None,
 ) -> None:
     """Classify images with a trained run."""
-    from cdrop_cli import inference
+    from cdrop_cli.study import trained
 
-    answers = zip(images, inference.predict(run, images, plugins or ()), strict=True)
-    if form == Form.json:
+    answers = zip(images, trained.predict(run, images, plugins or ()), strict=True)
+    if form == AnswerFormat.json:
         records = [
             {"image": str(image), "class": ranked[0][0], "probabilities": dict(ranked[:top])}
             for image, ranked in answers

@@ -4,11 +4,11 @@ import typer
 
 from cdrop_cli.cli.console import print_tables
 from cdrop_cli.cli.progress import clock_time
-from cdrop_cli.report.labels import axis_label, counted, value_label
-from cdrop_cli.report.table import Table
-from cdrop_cli.sweep.memory import in_words
-from cdrop_cli.sweep.plan import Preview
-from cdrop_cli.sweep.runs import Run
+from cdrop_cli.render.labels import axis_label, counted, value_label
+from cdrop_cli.render.table import Table
+from cdrop_cli.study.memory import in_words
+from cdrop_cli.study.runs import Run
+from cdrop_cli.workers.sweep import Preview
 
 
 def _seeds(seeds: list[int]) -> str:

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cdrop_cli.cli.console import note
-from cdrop_cli.sweep.progress import Progress
+from cdrop_cli.workers.progress import Progress
 
 LOG_SECONDS = 30.0
 
@@ -30,11 +30,12 @@ class _Wording:
         now = time.monotonic()
         self._origin = self._origin or (now, progress.fraction)
         began, at_first = self._origin
-        parts = [f"{progress.runs_done}/{progress.runs} runs"] * (progress.runs > 1)
+        parts = [f"{progress.runs_done}/{progress.runs} runs"] if progress.runs > 1 else []
         parts += [f"step {progress.step:,}/{progress.steps:,}"]
         parts += ["θ " + "–".join(dict.fromkeys(f"{retain:.2f}" for retain in progress.retain))]
         if progress.latest:
-            parts += [f"loss {progress.latest[0]:.3f}", f"acc {progress.latest[1]:.1f}%"]
+            (loss, value), score = progress.latest, progress.score
+            parts += [f"loss {loss:.3f}", f"{score.name} {value:.{max(0, score.decimals - 1)}f}{score.unit}"]
         if progress.fraction > at_first:
             parts += [f"{clock_time((now - began) * (1 - progress.fraction) / (progress.fraction - at_first))} left"]
         return "  ".join(parts)
@@ -60,7 +61,7 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
 
         def redraw(progress: Progress) -> None:
             text, line = words(progress), Table.grid(padding=(0, 1))
-            room = max(4, min(30, console.width - 76))
+            room = max(4, min(30, console.width - 81))
             line.add_row(ProgressBar(1, progress.fraction, width=room), Text(text, no_wrap=True))
             live.update(line, refresh=True)
 

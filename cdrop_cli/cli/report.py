@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.cli.console import deliver
 from cdrop_cli.cli.options import Format
-from cdrop_cli.errors import InputError
 
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html"}
 _METRIC_HELP = (
@@ -34,15 +34,15 @@ def report(
     from cdrop_cli.api import stored_runs
     from cdrop_cli.cli.output import write_report
     from cdrop_cli.recipe.overrides import read_override
-    from cdrop_cli.report.compose import compose
+    from cdrop_cli.render.compose import compose
 
     if out and out.suffix.lower() in (".pdf", ".png", ".svg"):
         raise InputError(f"--out writes text or HTML; for a figure, use --plot {out}")
     against = read_override(baseline, "--baseline") if baseline else None
     composed = compose(*stored_runs(folders or []), metric, published, tuned, against)
     if plot:
-        from cdrop_cli.report.canvas import format_of, render
-        from cdrop_cli.report.figures import results_figure
+        from cdrop_cli.render.canvas import format_of, render
+        from cdrop_cli.render.figures import results_figure
 
         deliver(render(results_figure(composed), format_of(plot)), plot)
     write_report(composed, form or Format(_BY_SUFFIX.get(out.suffix.lower() if out else "", "table")), out)

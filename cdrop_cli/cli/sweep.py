@@ -45,7 +45,7 @@ def sweep(
     from cdrop_cli.cli.preview import print_preview
     from cdrop_cli.cli.progress import progress_display
     from cdrop_cli.cli.winner import winner_advice
-    from cdrop_cli.report.compose import compose
+    from cdrop_cli.render.compose import compose
 
     if dry_run:
         print_preview(planned.preview())
@@ -56,6 +56,6 @@ def sweep(
     write_report(report, form)
     passed_on = ["--out", str(out)] * (out != Path("runs")) + ["--data-dir", str(data_dir)] * bool(data_dir)
     passed_on += ["--device", device] * (device != "auto") + [f"--plugin={file}" for file in plugins or ()]
-    for line in winner_advice(report.rows, planned.arms, passed_on):
+    for line in winner_advice(report.rows, planned.requests, passed_on):
         (typer.echo if form == Format.table else note)(line)
     exit_if_any_failed(runs)

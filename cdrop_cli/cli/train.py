@@ -30,11 +30,11 @@ def train(
         plugins=plugins or (),
         single=True,
     )
+    from cdrop_cli.analysis.rows import gather
     from cdrop_cli.cli.progress import progress_display
-    from cdrop_cli.metrics import METRICS
-    from cdrop_cli.report.caveats import IMBALANCED, caveats
-    from cdrop_cli.report.labels import number
-    from cdrop_cli.report.rows import gather
+    from cdrop_cli.objectives.metrics import METRICS
+    from cdrop_cli.render.caveats import IMBALANCED, caveats
+    from cdrop_cli.render.labels import number
 
     with progress_display() as show:
         runs = finish_sweep(planned, show)
@@ -46,7 +46,10 @@ def train(
         raise typer.Exit(1)
     (run,), (row,) = runs, gather(runs)
     typer.echo(f"{row.recipe}: {next(iter(row.arms))}, seed {run.record.seed}, {run.record.result.steps:,} steps")
-    shown = [row.default_metric, *row.metrics, "peak-val", *["balanced"] * (row.data.imbalance >= IMBALANCED)]
+    shown, score = [row.default_metric, *row.metrics, "peak-val"], row.data.score
+    if row.data.imbalance >= IMBALANCED:
+        shown.append("balanced")
     for name in filter(run.metrics.__contains__, dict.fromkeys(shown)):
-        typer.echo(f"  {name:17}{number(run.metrics[name], METRICS[name].decimals):>6}  {METRICS[name].meaning}")
+        metric = METRICS[name]
+        typer.echo(f"  {name:17}{number(run.metrics[name], metric.decimals(score)):>6}  {metric.meaning(score)}")
     typer.echo("\n".join([*caveats([row]), f"Run folder: {run.folder}"]))

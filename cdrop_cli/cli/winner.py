@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cdrop_cli.recipe.expand import Arm
-from cdrop_cli.report.labels import cell_label
-from cdrop_cli.report.rows import Row, best_on_validation
+from cdrop_cli.analysis.rows import Row, best_on_validation
+from cdrop_cli.recipe.expand import Request
+from cdrop_cli.render.labels import cell_label
 
 
 def _as_typed(key: str, value: Any) -> str:
@@ -19,7 +19,7 @@ def _as_typed(key: str, value: Any) -> str:
     return f"{key}={value if is_plain else json.dumps(value, ensure_ascii=False)}"
 
 
-def winner_advice(rows: Sequence[Row], arms: Sequence[Arm], options: Sequence[str]) -> Iterator[str]:
+def winner_advice(rows: Sequence[Row], arms: Sequence[Request], options: Sequence[str]) -> Iterator[str]:
     if not any(row.data.val for row in rows):
         yield "No winner is named without a validation split; add --set dataset.val_size=10% for one."
     groups: dict[tuple[str, str], list[Row]] = {}

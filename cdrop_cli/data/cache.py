@@ -10,9 +10,9 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from cdrop_cli import __version__
-from cdrop_cli.atomic import replacing
+from cdrop_cli.base.atomic import replacing
+from cdrop_cli.base.digests import digest
 from cdrop_cli.data.dataset import Array
-from cdrop_cli.digests import digest
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cdrop_cli.errors import InputError
+from cdrop_cli.base.errors import InputError
 
 MAX_SIDE = 1024
 Array = NDArray[Any]
@@ -28,7 +28,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs laid out N×H×W×C, uint8 pixels or float32 features, with int64 labels."""
+    """Inputs as their objective stores them, with int64 labels."""
 
     inputs: Array
     labels: Array

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cdrop_cli.base.digests import digest
+from cdrop_cli.base.errors import InputError, describe, missing_extra, unknown
 from cdrop_cli.data.cache import cached
 from cdrop_cli.data.dataset import Array
-from cdrop_cli.digests import digest
-from cdrop_cli.errors import InputError, describe, missing_extra, unknown
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Backbone(nn.Module):
 
 
 def features_of(images: Array, name: str) -> Array:
-    """N×1×1×D features of uint8 images, computed once and cached."""
+    """N×D features of uint8 images, computed once and cached."""
 
     def compute() -> Array:
         device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -54,6 +54,6 @@ def features_of(images: Array, name: str) -> Array:
         log.info("Computing %s features of %s images", name, f"{len(images):,}")
         with torch.inference_mode():
             batches = torch.from_numpy(images).permute(0, 3, 1, 2).split(16)
-            return np.concatenate([backbone(batch.to(device) / 255).permute(0, 2, 3, 1).cpu() for batch in batches])
+            return np.concatenate([backbone(batch.to(device) / 255).flatten(1).cpu() for batch in batches])
 
-    return cached("features", digest(name, images.shape, images.data), compute)
+    return cached("feature-vectors", digest(name, images.shape, images.data), compute)

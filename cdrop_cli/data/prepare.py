@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
+from cdrop_cli.base.digests import digest
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.cache import default_data_folder
 from cdrop_cli.data.dataset import Array, Examples, checked
 from cdrop_cli.data.splits import split, with_noise
-from cdrop_cli.digests import digest
-from cdrop_cli.errors import InputError
+from cdrop_cli.objectives.images import FeatureClassification, ImageClassification
+from cdrop_cli.objectives.objective import Moments, Objective
 from cdrop_cli.recipe.schema import Data
-from cdrop_cli.registry import Registry
+from cdrop_cli.registry.discovery import Registry
 
 
 @dataclass(frozen=True)
@@ -21,40 +21,23 @@ class Splits:
     val: Examples
     """Empty without a validation split."""
     test: Examples
-    classes: list[str]
-    image_shape: tuple[int, int, int]
+    objective: Objective
+    test_ids: Array
+    """Each test example's place in the data set, whose own test split is numbered after the rest."""
+    test_groups: Array | None = None
+    """The same number for test examples that belong together."""
+    image_shape: tuple[int, int, int] = (0, 0, 0)
     """Height, width and channels of the images, before features replace them."""
-    fingerprint: str
+    fingerprint: str = ""
+    source: str = ""
+    """A digest of the data set before it was split."""
     note: str | None = None
     true_labels: Array | None = None
     """Of the training images, before any noise."""
 
-    @property
-    def input_shape(self) -> tuple[int, int, int]:
-        """Channels, height and width of what the model takes."""
-        _, height, width, channels = self.train.inputs.shape
-        return channels, height, width
-
-    @property
-    def white(self) -> int:
-        """What inputs are divided by."""
-        return 255 if self.train.inputs.dtype == np.uint8 else 1
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.inputs.nbytes for part in (self.train, self.val, self.test))
-
     @cached_property
-    def moments(self) -> tuple[Array, Array]:
-        """Each channel's mean and standard deviation over the training split, after dividing by `white`."""
-        values = self.train.inputs.reshape(-1, self.input_shape[0])
-        sums = np.zeros((2, values.shape[1]))
-        for chunk in np.array_split(values, 1 + values.size // 2**22):
-            wide = chunk.T.astype(np.float64, order="C")
-            sums += wide.sum(1), np.square(wide).sum(1)
-        mean, square = sums / len(values)
-        std = np.sqrt(np.maximum(square - mean**2, 0)) / self.white
-        return mean / self.white, np.where(std > 1e-6, std, 1)
+    def moments(self) -> Moments:
+        return self.objective.moments(self.train.inputs)
 
 
 def prepare(data: Data, data_folder: Path | None, registry: Registry) -> Splits:
@@ -78,6 +61,8 @@ def prepare(data: Data, data_folder: Path | None, registry: Registry) -> Splits:
     # Features differ in their last bits between machines, so the fingerprint covers their images and their name.
     content = [piece for part in parts for piece in (len(part), part.inputs.ravel().data, part.labels.data)]
     fingerprint = digest(image_shape, classes, sampling.features, *content)
+    source = digest(image_shape, *(part.inputs.ravel().data for part in (pool, own_test) if part))
+    objective: Objective = ImageClassification(image_shape, classes)
     if name := sampling.features:
         from cdrop_cli.data.features import features_of
 
@@ -86,6 +71,19 @@ def prepare(data: Data, data_folder: Path | None, registry: Registry) -> Splits:
 
         del parts, content
         parts = cut(encoded(pool), encoded(own_test) if own_test else None)
+        objective = FeatureClassification(parts[0].inputs.shape[1], classes)
+    test_ids = test_index + (len(pool) if own_test else 0)
+    train, val, test = parts
     return Splits(
-        parts[0], parts[1], parts[2], classes, image_shape, fingerprint, dataset.note, pool.labels[train_index]
+        train,
+        val,
+        test,
+        objective,
+        test_ids,
+        None,
+        image_shape,
+        fingerprint,
+        source,
+        dataset.note,
+        pool.labels[train_index],
     )

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.dataset import Array
-from cdrop_cli.errors import InputError
 from cdrop_cli.recipe.schema import Sampling
 
 DEFAULT_TEST_SIZE = "20%"

@@ -3,8 +3,8 @@
 from math import ceil
 from typing import Any
 
+from cdrop_cli.base.errors import missing_extra
 from cdrop_cli.dropout.scheduler import DropoutScheduler, ScheduleLike
-from cdrop_cli.errors import missing_extra
 
 try:
     from transformers import TrainerCallback

@@ -56,9 +56,9 @@ def threshold_and_scale(retain: Tensor, dtype: torch.dtype) -> tuple[Tensor, Ten
     return (kept_levels - (_LEVELS // 2 + 1)).to(torch.int16), retain.reciprocal().to(dtype)
 
 
-def scaled_mask(bits: Tensor, threshold: Tensor, scale: Tensor) -> Tensor:
+def scaled_mask(bits: Tensor, threshold: Tensor, scale: Tensor, for_compiler: bool = False) -> Tensor:
     """`scale` where the int16 `bits` keep a unit, and 0 elsewhere."""
-    if torch.compiler.is_compiling() or not bits.is_cpu:
+    if for_compiler or torch.compiler.is_compiling() or not bits.is_cpu:
         return (bits <= threshold) * scale
     # A CPU is several times slower through bool. 0 or 1 times the bit pattern of `scale` is 0.0 or `scale`.
     integer = _SAME_WIDTH[scale.element_size()]

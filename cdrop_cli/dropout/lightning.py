@@ -3,8 +3,8 @@
 from math import ceil, isfinite
 from typing import Any
 
+from cdrop_cli.base.errors import missing_extra
 from cdrop_cli.dropout.scheduler import DropoutScheduler, ScheduleLike
-from cdrop_cli.errors import missing_extra
 
 try:
     from lightning.pytorch import Callback, LightningModule, Trainer

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cdrop_cli.base.durations import Horizon
+from cdrop_cli.base.errors import InputError, unknown
 from cdrop_cli.dropout.layer import Kind, arranged, drop, is_channels_last, mask_shape, scaled_mask, threshold_and_scale
+from cdrop_cli.dropout.schedules import Schedule, retain_at, strength_at
 from cdrop_cli.dropout.sites import Site, find_sites, float_readers, not_covered
-from cdrop_cli.durations import Horizon
-from cdrop_cli.errors import InputError, unknown
 from cdrop_cli.recipe.settings import read_schedule
-from cdrop_cli.registry import load_registry
-from cdrop_cli.schedules import Schedule, retain_at, strength_at
+from cdrop_cli.registry.discovery import load_registry
 
 # θ is a plain attribute: model.half() would round a buffer, and weight averaging pairs buffers by their position.
 _RETAIN = "_cdrop_retain"

@@ -76,7 +76,7 @@ def _from_library(module: nn.Module, *libraries: str) -> bool:
 def _float_rates(module: nn.Module) -> list[str]:
     """The attributes that look like drop rates and that the module reads."""
     if isinstance(module, nn.RNNBase):
-        return ["dropout"] * (module.num_layers > 1)
+        return ["dropout"] if module.num_layers > 1 else []
     return [
         name
         for name, value in vars(module).items()

@@ -1,92 +1,79 @@
 """Data on the device, and the batch for a step."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from math import ceil
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from cdrop_cli.data.prepare import Splits
-from cdrop_cli.engine.randomness import Bits, Seeds, epoch_order
-from cdrop_cli.engine.spec import Training
+from cdrop_cli.engine.randomness import Bits, Seeds, epoch_order, per_run
+from cdrop_cli.engine.spec import Training, upload
+from cdrop_cli.objectives.objective import Form
 
 Split = Literal["train", "val", "test"]
+_ALIGNMENT = 16
 
 
-class Augment:
-    """A random shift of up to an eighth of the side over a black border, and a mirror image half of the time."""
+class BatchSource(NamedTuple):
+    """What a lane's batches are cut from."""
 
-    def __init__(self, kinds: Sequence[str], shape: tuple[int, ...], seeds: Seeds, training: Training) -> None:
-        height, width, channels = shape
-        self._pad = max(1, min(height, width) // 8) if "crop" in kinds else 0
-        self._bits = Bits(seeds.distinct, {"augment": 3 * training.batch_size}, training.device)
-        padded = (height + 2 * self._pad, width + 2 * self._pad, channels)
-        places = torch.arange(padded[0] * padded[1] * channels, device=training.device).view(padded)
-        self._strides = places.stride()
-        corner = places[:height, :width]
-        self._windows = torch.stack([corner, corner.flip(1) if "flip" in kinds else corner]).flatten(1)
+    stored: Tensor
+    targets: Tensor
+    order: Tensor
+    """Seeds × batches × batch size: this epoch's permutations."""
+    counters: Tensor
+    """For augmentation."""
+    seed_rows: Tensor | None
 
-    def __call__(self, images: Tensor, clock: Tensor) -> Tensor:
-        down, across, mirror = (self._bits.at(clock)[0].reshape(-1, 3).long() + 2**15).unbind(1)
-        shifts = 2 * self._pad + 1
-        start = (down * shifts >> 16) * self._strides[0] + (across * shifts >> 16) * self._strides[1]
-        places = self._windows.index_select(0, mirror >> 15).add_(start[:, None])
-        return F.pad(images, (0, 0, *[self._pad] * 4)).flatten(1).gather(1, places).view_as(images)
+
+class Chunk(NamedTuple):
+    place: slice
+    stored: Tensor
+    targets: Tensor
 
 
 class Batches:
-    """An epoch is the full batches of a fresh permutation; the few images left over differ from epoch to epoch."""
+    """An epoch is the full batches of a fresh permutation; the few examples left over differ from epoch to epoch."""
 
-    def __init__(self, data: Splits, seeds: Seeds, training: Training) -> None:
-        self._seeds, self._training, self._white = seeds, training, data.white
-        device, shape = training.device, data.train.inputs.shape[1:]
+    def __init__(self, data: Splits, training: Training) -> None:
+        self._device, self._size = training.device, training.batch_size
         self._splits = {
-            name: (torch.from_numpy(examples.inputs).to(device), torch.from_numpy(examples.labels).to(device))
-            for name, examples in (("train", data.train), ("val", data.val), ("test", data.test))
+            name: (torch.from_numpy(part.inputs).to(self._device), torch.from_numpy(part.labels).to(self._device))
+            for name, part in (("train", data.train), ("val", data.val), ("test", data.test))
         }
-        self._steps_per_epoch = len(data.train) // training.batch_size
-        self._order = torch.empty(len(seeds.distinct), len(data.train), dtype=torch.int64, device=device)
-        self._epoch = -1
-        self._offsets = torch.arange(training.batch_size, device=device)
-        self._augment = Augment(training.augment, shape, seeds, training) if training.augment else None
-        self._affine = None
-        if training.normalize:  # as whole images: broadcasting over a last axis of 3 is slow
-            mean, std = (torch.from_numpy(moment).float() for moment in data.moments)
-            self._affine = [
-                term.expand(shape).contiguous().to(device) for term in (1 / (std * data.white), -mean / std)
-            ]
+        self.steps_per_epoch = len(data.train) // self._size
+        moments = data.moments if training.normalize else None
+        self.read = data.objective.reader(Form(self._device, training.dtype, training.channels_last, moments))
+        self._augment = data.objective.augmenter(training.augment, self._device) if training.augment else None
+        self._bits = Bits({"augment": self._augment.draws * self._size} if self._augment else {})
 
-    def shuffle_for(self, step: int) -> None:
+    def source(self, seeds: Seeds) -> BatchSource:
+        order = torch.zeros(len(seeds.distinct), self.steps_per_epoch, self._size, dtype=torch.int64)
+        counters = self._bits.counters(seeds.distinct, self._device)
+        return BatchSource(*self._splits["train"], order.to(self._device), counters, seeds.rows)
+
+    def shuffle(self, source: BatchSource, seeds: Seeds, epoch: int) -> None:
         """The host's part, once an epoch."""
-        if (epoch := step // self._steps_per_epoch) != self._epoch:
-            self._epoch = epoch
-            for row, seed in zip(self._order, self._seeds.distinct, strict=True):
-                row.copy_(epoch_order(seed, epoch, len(row)))
+        orders = torch.stack([epoch_order(seed, epoch, len(source.targets)) for seed in seeds.distinct])
+        upload(orders[:, : source.order[0].numel()].reshape(source.order.shape), source.order)
 
-    def at(self, clock: Tensor) -> tuple[Tensor, Tensor]:
-        """Inputs, runs × batch × C × H × W, and labels, runs × batch."""
-        inputs, labels = self._splits["train"]
-        size = self._training.batch_size
-        chosen = self._order.index_select(1, clock % self._steps_per_epoch * size + self._offsets)
-        images = inputs.index_select(0, chosen.view(-1))
+    def at(self, source: BatchSource, clock: Tensor) -> tuple[Tensor, Tensor]:
+        """Inputs and targets, each runs × batch × …"""
+        chosen = source.order.index_select(1, clock % self.steps_per_epoch).view(-1)
+        stored, targets = source.stored.index_select(0, chosen), source.targets.index_select(0, chosen)
         if self._augment:
-            images = self._augment(images, clock)
-        images = self._seeds.per_run(self._scaled(images).unflatten(0, chosen.shape))
-        return self._laid_out(images), self._seeds.per_run(labels.index_select(0, chosen.view(-1)).view_as(chosen))
+            (bits,) = self._bits.at(source.counters, clock)
+            stored = self._augment(stored, bits.reshape(len(chosen), -1))
+        inputs = self.read(per_run(stored.unflatten(0, (-1, self._size)), source.seed_rows))
+        return inputs, per_run(targets.unflatten(0, (-1, self._size)), source.seed_rows)
 
-    def chunks(self, split: Split, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Every image of a split once, without augmentation."""
-        inputs, labels = self._splits[split]
-        for images, truth in zip(inputs.split(size), labels.split(size), strict=True):
-            yield self._laid_out(self._scaled(images)), truth
-
-    def _laid_out(self, images: Tensor) -> Tensor:
-        images = images.movedim(-1, -3)
-        return images if self._training.channels_last else images.clone(memory_format=torch.contiguous_format)
-
-    def _scaled(self, images: Tensor) -> Tensor:
-        if self._affine:
-            scale, shift = self._affine
-            return torch.addcmul(shift, images.float(), scale).to(self._training.dtype)
-        return images.to(self._training.dtype, copy=True).div_(self._white)
+    def chunks(self, split: Split, most: int) -> list[Chunk]:
+        """A split in pieces of one size, so that one compiled graph fits all. The last two may overlap."""
+        stored, targets = self._splits[split]
+        if not (total := len(targets)):
+            return []
+        size = ceil(total / ceil(total / most))
+        size = min(total, size + -size % _ALIGNMENT)
+        places = [slice(min(start, total - size), start + size) for start in range(0, total, size)]
+        return [Chunk(place, stored[place], targets[place]) for place in places]

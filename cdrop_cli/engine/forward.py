@@ -1,6 +1,8 @@
 """Calling an ordinary module with a lane's weights and with masks from outside."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -8,57 +10,86 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from cdrop_cli.dropout.layer import Kind, drop
+from cdrop_cli.dropout.schedules import retain_at
 from cdrop_cli.dropout.sites import find_sites
-from cdrop_cli.engine.survey import Call
-from cdrop_cli.engine.weights import Lane
+from cdrop_cli.engine.masks import Feed
+from cdrop_cli.engine.randomness import key
+from cdrop_cli.engine.spec import Member
+from cdrop_cli.models.build import GLOBAL_GENERATOR
 
-Feed = Sequence[tuple[Tensor, Tensor]]
+Tensors = dict[str, Tensor]
+"""Stand-ins for a model's parameters and buffers."""
+
+
+def _drop(site: str, kind: Kind, feed: Feed, x: Tensor) -> Tensor:
+    if site not in feed:
+        return x
+    if not feed[site]:
+        raise RuntimeError(
+            f"dropout {site} is called more often than at first; "
+            "a model with activation checkpointing or a varying path cannot be swept"
+        )
+    return drop(x, *feed[site].pop(0), kind)
+
+
+def _in_fp32(layer: nn.Module, x: Tensor) -> Tensor:
+    return type(layer).forward(layer, x.float()).to(x.dtype)
 
 
 class Forward:
-    def __init__(self, model: nn.Module, calls: Sequence[Call]) -> None:
-        self.model = model
-        self._feed: Iterator[tuple[Tensor, Tensor]] = iter(())
-        self._dropping = {call.site for call in calls}
+    """A model as a function. If it is `stacked`, each of its tensors has a first axis of runs."""
+
+    def __init__(self, model: nn.Module, device: torch.device, stacked: bool) -> None:
         self._tied = len(dict(model.named_parameters())) < len(dict(model.named_parameters(remove_duplicate=False)))
-        self._stacked = False
+        hollow = {id(each): nn.Parameter(each.new_empty(0), each.requires_grad) for each in model.parameters()}
+        self._model = copy.deepcopy(model, hollow).to(device).train()
+        self._stacked = stacked
         self._buffers = [name for name, _ in model.named_buffers()]
-        for parameter in model.parameters():  # lanes bring their own
-            parameter.data = parameter.data.new_empty(0)
-        for site in find_sites(model):
+        self._sites = find_sites(self._model)
+        self._feed: Feed = {}
+        for site in self._sites:
             if site.kind:
-                site.module.forward = partial(self._drop, site.name, site.kind, site.module)
-        for module in model.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.forward = partial(self._batch_norm, module)  # type: ignore[method-assign]
+                site.module.forward = partial(_drop, site.name, site.kind, self._feed)
+        for module in self._model.modules():
+            if stacked and isinstance(module, nn.modules.batchnorm._BatchNorm):  # vmap's takes nothing else
+                module.forward = partial(_in_fp32, module)  # type: ignore[method-assign]
 
-    def _drop(self, site: str, kind: Kind, layer: nn.Module, x: Tensor) -> Tensor:
-        if not layer.training or site not in self._dropping:
-            return x
-        mask, retain = next(self._feed, (None, None))
-        if mask is None or retain is None:
-            raise RuntimeError(
-                f"dropout {site} is called more often than at first; "
-                "a model with activation checkpointing or a varying path cannot be swept"
-            )
-        return drop(x, mask, retain, kind)
-
-    def _batch_norm(self, layer: nn.Module, x: Tensor) -> Tensor:
-        """vmap's batch norm takes fp32 only."""
-        return type(layer).forward(layer, x.float() if self._stacked else x).to(x.dtype)
-
-    def _one(self, tensors: dict[str, Tensor], images: Tensor, feed: Feed) -> Tensor:
-        self._feed = iter(feed)
+    def _one(self, tensors: Tensors, inputs: Tensor, feed: Feed) -> Tensor:
+        self._feed.update({site: list(calls) for site, calls in feed.items()})
         given = dict(tensors)
-        logits = functional_call(self.model, given, (images,), tie_weights=self._tied)
+        try:
+            outputs = functional_call(self._model, given, (inputs,), tie_weights=self._tied)
+        finally:
+            self._feed.clear()
         for name in self._buffers:
             if given[name] is not tensors[name]:  # the model assigned to its buffer instead of updating it
                 tensors[name].copy_(given[name].detach())
-        return logits
+        return outputs
 
-    def __call__(self, lane: Lane, images: Tensor, feed: Feed = ()) -> Tensor:
-        """Logits, runs × batch × classes. `images` are the lane's own, or one batch for all of its runs."""
-        self._stacked = isinstance(lane.runs, slice)
-        if not self._stacked:
-            return self._one(lane.tensors, images, feed)[None]
-        return torch.vmap(self._one, in_dims=(0, 0 if images.ndim == 5 else None, 0))(lane.tensors, images, feed)
+    def _set_mode(self, training: bool) -> None:
+        if self._model.training != training:
+            self._model.train(training)
+
+    def training(self, tensors: Tensors, inputs: Tensor, feed: Feed) -> Tensor:
+        """Outputs, runs × batch × …, for each run's own batch."""
+        self._set_mode(training=True)
+        if self._stacked:
+            return torch.vmap(self._one)(tensors, inputs, feed)
+        own = {site: [(mask[0], retain[0]) for mask, retain in calls] for site, calls in feed.items()}
+        return self._one(tensors, inputs[0], own)[None]
+
+    def evaluating(self, tensors: Tensors, inputs: Tensor) -> Tensor:
+        """Outputs, runs × batch × …, for one batch and without dropout."""
+        self._set_mode(training=False)
+        if self._stacked:
+            return torch.vmap(self._one, in_dims=(0, None, None))(tensors, inputs, {})
+        return self._one(tensors, inputs, {})[None]
+
+    @contextmanager
+    def on_host(self, member: Member, step: int) -> Iterator[None]:
+        """Around a step of a model with rates held as floats or with randomness of its own."""
+        for site in self._sites:
+            setattr(site.module, site.attribute, 1 - retain_at(member.targets[site.name], float(member.strength[step])))
+        with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+            torch.manual_seed(key(member.seed, f"step {step}"))
+            yield

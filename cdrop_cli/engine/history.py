@@ -1,103 +1,104 @@
-"""A pack's evaluations, and the weights worth keeping. All of it is held in tensors, so a checkpoint takes it whole."""
+"""A lane's evaluations, and the weights worth keeping.
+
+All of it is held in tensors on the device, so recording waits for nothing and a checkpoint takes it whole.
+"""
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cdrop_cli.data.prepare import Splits
-from cdrop_cli.engine.pack import Pack
-from cdrop_cli.metrics import Curves
+from cdrop_cli.engine.spec import Training
+from cdrop_cli.engine.weights import Weights
+from cdrop_cli.objectives.metrics import Curves
 
 
 class History:
-    def __init__(self, pack: Pack, data: Splits, every: int, keep_weights: bool) -> None:
-        self._pack, self._data, self._every = pack, data, every
-        runs, steps = len(pack.members), pack.training.horizon.steps
+    def __init__(self, runs: int, weights: Weights, data: Splits, training: Training) -> None:
+        self._weights, self._data, self._training = weights, data, training
+        every, steps, device = training.eval_every, training.horizon.steps, training.device
         self._steps = [*range(every, steps, every), steps]
-        self._curves = torch.zeros(runs, len(self._steps), 4, dtype=torch.float64)  # loss, test, val, val loss
-        self._best_val = torch.full((runs,), -1.0, dtype=torch.float64)
-        self._hits = torch.zeros(runs, len(data.classes))
-        self._evaluations = torch.zeros(runs, dtype=torch.int64)
-        self.diverged_at = torch.zeros(runs, dtype=torch.int64)
-        self._train_accuracy: list[float] = []
-        self._kept = [pack.weights.of_run(run) for run in range(runs)]
-        self._keeps_best = keep_weights and len(data.val) > 0
-        if self._keeps_best:
-            self._kept = [{name: tensor.clone() for name, tensor in live.items()} for live in self._kept]
+        self._exact = torch.float32 if device.type == "mps" else torch.float64
+        self._validates = len(data.val) > 0
+        self.measured = {
+            name: torch.zeros(2, runs, len(part), device=device)
+            for name, part in (("test", data.test), ("val", data.val))
+            if len(part)
+        }
+        """For each split, the latest scores and losses."""
+        self.carried = {
+            "curves": torch.zeros(
+                runs, len(self._steps), 4, dtype=self._exact, device=device
+            ),  # loss, test, val, val loss
+            "evaluations": torch.zeros(runs, dtype=torch.int64, device=device),
+            "diverged_at": torch.zeros(runs, dtype=torch.int64, device=device),
+        }
+        """What a checkpoint must hold, each with a first axis of runs."""
+        self._scores, self._kept = self.measured["test"][0], weights.all  # without validation, the last ones count
+        if self._validates:
+            self._scores = self.carried["scores"] = self._scores.clone()
+            self.carried["best_val"] = torch.full((runs,), -torch.inf, dtype=self._exact, device=device)
+        if self._validates and training.keep_weights:
+            self._kept = {name: tensor.clone() for name, tensor in weights.all.items()}
+            self.carried |= {f"kept.model.{name}": tensor for name, tensor in self._kept.items()}
+        self.train_scores: Tensor | None = None
 
-    @property
-    def is_due(self) -> bool:
-        return self._pack.steps_done % self._every == 0 or self._pack.steps_done == self._steps[-1]
+    def is_due(self, step: int) -> bool:
+        return step % self._training.eval_every == 0 or step == self._steps[-1]
 
-    def evaluate(self) -> None:
-        pack, data = self._pack, self._data
-        index = (pack.steps_done - 1) // self._every
-        row = self._curves[:, index]
-        row[:, 0] = pack.loss_sum.cpu() / (pack.steps_done - index * self._every)
-        pack.loss_sum.zero_()
-        hits, test_loss = pack.evaluate("test")
-        row[:, 1] = _percent(hits, len(data.test))
-        chosen = torch.ones(len(row), dtype=torch.bool)  # without a validation split, the last evaluation counts
-        if len(data.val):
-            val_hits, val_loss = pack.evaluate("val")
-            row[:, 2], row[:, 3] = _percent(val_hits, len(data.val)), val_loss / len(data.val)
-            chosen = row[:, 2] > self._best_val
-            self._best_val[chosen] = row[chosen, 2]
-        self._hits[chosen] = hits[chosen]
-        for run in chosen.nonzero().flatten().tolist() if self._keeps_best else ():
-            for name, live in pack.weights.of_run(run).items():
-                self._kept[run][name].copy_(live)
+    def record(self, clock: Tensor, loss_sum: Tensor) -> None:
+        """Enter what was just measured, and start a new sum of training losses."""
+        every, carried = self._training.eval_every, self.carried
+        index = ((clock - 1) // every).clamp(0, len(self._steps) - 1)
+        test = self.measured["test"].mean(2, dtype=self._exact)
+        val = self.measured["val"].mean(2, dtype=self._exact) if self._validates else torch.zeros_like(test)
+        row = torch.stack([loss_sum.to(self._exact) / (clock - index * every), test[0], val[0], val[1]], dim=1)
+        carried["curves"].index_copy_(1, index, row[:, None])
+        loss_sum.zero_()
+        if self._validates:
+            self._keep_if_best(self._data.objective.score.sign * val[0].round(decimals=6))
+        alive, finite = carried["diverged_at"] == 0, row.isfinite().all(1) & test[1].isfinite()
+        _copy_where(alive & ~finite, clock, carried["diverged_at"])
+        _copy_where(alive & finite, index + 1, carried["evaluations"])
 
-        alive = self.diverged_at == 0
-        finite = row.isfinite().all(1) & test_loss.isfinite()
-        self.diverged_at[alive & ~finite] = pack.steps_done
-        self._evaluations[alive & finite] = index + 1
-        if pack.steps_done == self._steps[-1] and len(data.val):
-            self._train_accuracy = _percent(pack.evaluate("train")[0], len(data.train)).tolist()
+    def _keep_if_best(self, merit: Tensor) -> None:
+        better = merit > self.carried["best_val"]
+        _copy_where(better, merit, self.carried["best_val"])
+        _copy_where(better, self.measured["test"][0], self._scores)
+        if self._kept is not self._weights.all:
+            for name, live in self._weights.all.items():
+                _copy_where(better, live, self._kept[name])
 
-    def latest(self) -> tuple[float, float] | None:
-        """The healthy runs' mean training loss and accuracy: on validation if there is one, else on test."""
-        healthy = (self.diverged_at == 0) & (self._evaluations > 0)
-        if not healthy.any():
-            return None
-        mean = self._curves[healthy, self._evaluations[healthy] - 1].mean(0).tolist()
-        return mean[0], mean[2 if len(self._data.val) else 1]
+    def latest(self) -> list[tuple[float, float]]:
+        """Each healthy run's training loss and score: on validation if there is one, else on test."""
+        counts, diverged = self.carried["evaluations"].tolist(), self.carried["diverged_at"].tolist()
+        if not any(counts):
+            return []
+        rows = self.carried["curves"][:, max(counts) - 1].tolist()
+        return [(row[0], row[2 if self._validates else 1]) for row, at in zip(rows, diverged, strict=True) if not at]
 
     def curves(self, run: int) -> Curves:
-        count = int(self._evaluations[run])
-        loss, test, val, val_loss = self._curves[run, :count].T.round(decimals=6).tolist()
-        totals = np.bincount(self._data.test.labels, minlength=len(self._data.classes)).tolist()
-        recall = [
-            100 * hit / total if total else None for hit, total in zip(self._hits[run].tolist(), totals, strict=True)
-        ]
-        finished = count == len(self._steps)
-        return Curves(
-            step=self._steps[:count],
-            loss=loss,
-            test=test,
-            val=val if len(self._data.val) else [],
-            val_loss=val_loss if len(self._data.val) else [],
-            steps_per_epoch=len(self._data.train) // self._pack.training.batch_size,
-            train_accuracy=self._train_accuracy[run] if finished and self._train_accuracy else None,
-            recall=recall if finished else [],
-        )
+        count = int(self.carried["evaluations"][run])
+        loss, test, val, val_loss = self.carried["curves"][run, :count].cpu().double().T.round(decimals=6).tolist()
+        curves = Curves(step=self._steps[:count], loss=loss, test=test)
+        curves.steps_per_epoch = len(self._data.train) // self._training.batch_size
+        if self._validates:
+            curves.val, curves.val_loss = val, val_loss
+        if count == len(self._steps):
+            curves.recall = self._data.objective.by_class(self.scores(run), self._data.test.labels)
+            if self.train_scores is not None:
+                curves.train_score = self.train_scores[run].mean(dtype=self._exact).item()
+        return curves
+
+    def scores(self, run: int) -> NDArray[np.float32]:
+        """On each test example, at the evaluation that the default metric reads."""
+        return self._scores[run].cpu().numpy().copy()
 
     def weights(self, run: int) -> dict[str, Tensor]:
-        """The `state_dict` that the default metric refers to."""
-        return self._pack.weights.state_dict(self._kept[run])
-
-    def of_run(self, run: int) -> dict[str, Tensor]:
-        """Live views of everything needed to resume one run, the pack's part included."""
-        own = {
-            "curves": self._curves,
-            "best_val": self._best_val,
-            "hits": self._hits,
-            "evaluations": self._evaluations,
-            "diverged_at": self.diverged_at,
-        }
-        kept = {f"kept.{name}": tensor for name, tensor in self._kept[run].items()} if self._keeps_best else {}
-        return self._pack.of_run(run) | kept | {name: rows[run] for name, rows in own.items()}
+        """The `state_dict` at that evaluation."""
+        return self._weights.state_dict(self._kept, run)
 
 
-def _percent(hits: Tensor, total: int) -> Tensor:
-    return 100 * hits.double().sum(1) / total
+def _copy_where(runs: Tensor, values: Tensor, into: Tensor) -> None:
+    torch.where(runs.view(-1, *[1] * (into.ndim - 1)), values, into, out=into)

@@ -1,7 +1,5 @@
 """The devices at hand, and setting a process up to train on one."""
 
-import ctypes
-import mmap
 import platform
 import re
 from collections.abc import Iterator
@@ -13,11 +11,11 @@ import psutil
 import torch
 from loky import cpu_count
 
-from cdrop_cli.errors import InputError
+from cdrop_cli.base.errors import InputError
+from cdrop_cli.engine.internals import cpu_has_bf16
 
 # The physical cores, or OMP_NUM_THREADS. Read once, because a cluster worker's other threads change it.
 _TORCH_THREADS = torch.get_num_threads()
-_HEAP_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -46,15 +44,6 @@ def _host_memory() -> int:
     return min(limits)
 
 
-def _cpu_has_bf16() -> bool:
-    """Emulated bf16 is 25 to 500 times slower than fp32."""
-    if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
-        return False
-    return (
-        platform.machine() == "aarch64" or torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    )
-
-
 def find_machine(asked: str = "auto") -> Machine:
     asked = asked.strip().lower()
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", asked):
@@ -64,7 +53,7 @@ def find_machine(asked: str = "auto") -> Machine:
     host = _host_memory()
     if asked == "cpu":
         cores = min(cpu_count(), _TORCH_THREADS)
-        return Machine("cpu", ("cpu",) * cores, host, _cpu_has_bf16())
+        return Machine("cpu", ("cpu",) * cores, host, cpu_has_bf16())
     if asked == "mps":
         if not torch.backends.mps.is_available():
             raise InputError("--device mps: this machine has no Apple GPU that torch can use")
@@ -84,19 +73,6 @@ def device_name(device: torch.device) -> str:
     return f"{device.type} ({platform.machine()})"
 
 
-def _keep_pages() -> None:
-    """By default glibc hands each large tensor's pages back, and the next step faults them in again."""
-    libc = ctypes.CDLL(None)
-    trim_threshold, mmap_max, arena_max = -1, -4, -8
-    for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
-        libc.mallopt(setting, value)
-    # Ask for huge pages over the stretch of heap that comes next. Only what is then used becomes resident.
-    libc.malloc.restype = ctypes.c_void_p
-    if start := libc.malloc(ctypes.c_size_t(_HEAP_BYTES)):
-        libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(_HEAP_BYTES), mmap.MADV_HUGEPAGE)
-        libc.free(ctypes.c_void_p(start))
-
-
 @contextmanager
 def settled_on(device: torch.device, threads: int) -> Iterator[None]:
     """Set the calling thread up to train, and put back afterwards what a notebook would notice."""
@@ -104,8 +80,6 @@ def settled_on(device: torch.device, threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     torch.set_flush_denormal(threads == 1)  # it would reach only one of several threads
-    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-        _keep_pages()
     try:
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), torch.enable_grad():
             yield

@@ -1,49 +1,76 @@
-"""θ(t) as a tensor, and each step's dropout masks, drawn outside the model."""
+"""θ(t) as a table, and each step's dropout masks, drawn outside the model."""
 
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cdrop_cli.dropout.layer import arranged, scaled_mask, threshold_and_scale
-from cdrop_cli.engine.randomness import Bits, Seeds
-from cdrop_cli.engine.spec import Member, Training
+from cdrop_cli.dropout.schedules import retain_at
+from cdrop_cli.engine.randomness import Bits, Seeds, per_run
+from cdrop_cli.engine.spec import WINDOW, Member, Training, upload
 from cdrop_cli.engine.survey import Call
-from cdrop_cli.schedules import retain_at
+
+Feed = dict[str, list[tuple[Tensor, Tensor]]]
+"""For each site that drops, and each of its calls: the scaled masks and θ. Every tensor's first axis is the runs."""
+
+
+class Doses(NamedTuple):
+    """Steps × calls × runs."""
+
+    retain: Tensor
+    threshold: Tensor
+    scale: Tensor
+
+
+class MaskSource(NamedTuple):
+    """What a lane's masks are made from."""
+
+    doses: Doses
+    counters: Tensor
+    seed_rows: Tensor | None
 
 
 class Masks:
-    def __init__(self, members: Sequence[Member], calls: Sequence[Call], seeds: Seeds, training: Training) -> None:
+    def __init__(self, members: Sequence[Member], calls: Sequence[Call], training: Training) -> None:
+        self._members, self._training = members, training
         dropping = [member for member in members if member.strength.any()]
-        # A site that drops nothing in any run of the pack costs nothing.
+        # A site that drops nothing in any run of the lane costs nothing.
         self.calls = [call for call in calls if any(member.targets[call.site] < 1 for member in dropping)]
-        self._seeds, self._dtype = seeds, training.dtype
-        device = training.device
-
-        tables = {id(member.strength): member.strength for member in members}
-        self._strengths = torch.from_numpy(np.stack(list(tables.values()), axis=1)).to(device)
-        self._columns = torch.tensor([list(tables).index(id(member.strength)) for member in members], device=device)
         targets = [[member.targets[call.site] for member in members] for call in self.calls]
-        self._targets = torch.tensor(targets, dtype=torch.float32, device=device)
-
+        self._targets = torch.tensor(targets, dtype=torch.float32).view(len(self.calls), len(members))
         names = [call.site for call in self.calls]
-        counts = {
-            f"mask {call.site} {names[:index].count(call.site)}": prod(call.shape)
-            for index, call in enumerate(self.calls)
-        }
-        self._bits = Bits(seeds.distinct, counts, device)
+        purposes = [f"mask {name} {names[:index].count(name)}" for index, name in enumerate(names)]
+        self._bits = Bits({purpose: prod(call.shape) for purpose, call in zip(purposes, self.calls, strict=True)})
 
-    def at(self, clock: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each call: its scaled masks, runs × shape, and its θ, one per run."""
+    def _doses(self, step: int) -> Doses:
+        steps = self._training.window_of(step)
+        strength = torch.from_numpy(np.stack([member.strength[steps] for member in self._members], axis=1))
+        retain = retain_at(self._targets, strength[:, None])
+        return Doses(retain, *threshold_and_scale(retain[..., None], self._training.dtype))
+
+    def source(self, seeds: Seeds) -> MaskSource:
+        device = self._training.device
+        doses = Doses(*(table.to(device) for table in self._doses(0)))
+        return MaskSource(doses, self._bits.counters(seeds.distinct, device), seeds.rows)
+
+    def fill(self, source: MaskSource, step: int) -> None:
+        """The host's part, once a window."""
+        for values, table in zip(self._doses(step), source.doses, strict=True):
+            upload(values, table)
+
+    def at(self, source: MaskSource, clock: Tensor, for_compiler: bool = False) -> Feed:
+        feed: Feed = {}
         if not self.calls:
-            return []
-        strength = self._strengths.index_select(0, clock).index_select(1, self._columns)
-        retain = retain_at(self._targets, strength)
-        thresholds, scales = threshold_and_scale(retain[..., None], self._dtype)
-        masks = map(scaled_mask, map(self._seeds.per_run, self._bits.at(clock)), thresholds, scales)
-        return [
-            (arranged(mask, call.shape, call.channels_last), theta)
-            for call, mask, theta in zip(self.calls, masks, retain, strict=True)
-        ]
+            return feed
+        now = clock % WINDOW
+        doses = (table.index_select(0, now)[0] for table in source.doses)
+        for call, bits, retain, threshold, scale in zip(
+            self.calls, self._bits.at(source.counters, clock), *doses, strict=True
+        ):
+            mask = scaled_mask(per_run(bits, source.seed_rows), threshold, scale, for_compiler)
+            feed.setdefault(call.site, []).append((arranged(mask, call.shape, call.channels_last), retain))
+        return feed

@@ -1,123 +1,163 @@
-"""SGD, RMSProp, Adam and AdamW, as fused calls over the runs that share their settings."""
+"""SGD, RMSProp, Adam and AdamW, as four settings of one update rule."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import groupby
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cdrop_cli.durations import Horizon
-from cdrop_cli.engine.spec import Training
-from cdrop_cli.engine.weights import Lane, Weights, in_memory_order
+from cdrop_cli.base.durations import Horizon
+from cdrop_cli.engine.spec import WINDOW, Training, upload
+from cdrop_cli.engine.weights import Weights
 from cdrop_cli.recipe.schema import Adam, AdamW, Optimizer, RmsProp, Sgd
 
 EPSILON = 1e-8
-_CACHED_ELEMENTS = 1 << 17
+_FOR_EVER = 2**40
 
 
-def learning_rates(settings: Optimizer, horizon: Horizon) -> NDArray[np.float32]:
+@dataclass(frozen=True)
+class Rule:
+    """With gradient g: mean ← `mean_decay`·mean + gain·g, and square ← `square_decay`·square + (1 − `square_decay`)·g².
+
+    An adaptive rule steps along mean / √square with a gain of 1 − `mean_decay`; SGD along the mean, with a gain of 1.
+    """
+
+    mean_decay: float
+    square_decay: float | None = None
+    corrects_bias: bool = False
+    weight_decay: float = 0.0
+    decoupled: bool = False
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.square_decay is not None
+
+    @property
+    def keeps_mean(self) -> bool:
+        return self.corrects_bias or self.mean_decay > 0
+
+
+@cache
+def rule_of(settings: Optimizer) -> Rule:
+    match settings:
+        case Sgd():
+            return Rule(settings.momentum, weight_decay=settings.weight_decay)
+        case RmsProp():
+            return Rule(0.0, settings.decay, weight_decay=settings.weight_decay)
+        case Adam():
+            return Rule(*settings.betas, True, settings.weight_decay, decoupled=isinstance(settings, AdamW))
+    raise TypeError(f"no rule for optimizer {settings.name}")
+
+
+def learning_rates(settings: Optimizer, horizon: Horizon, steps: NDArray[np.int64]) -> NDArray[np.float64]:
     """A linear warm-up, then a constant rate or half a cosine that would reach 0 at step T."""
-    step, warmup = np.arange(horizon.steps), horizon.resolve(settings.warmup)
-    factor = np.minimum(1, (step + 1) / max(warmup, 1))
+    warmup = horizon.resolve(settings.warmup)
+    factor = np.minimum(1, (steps + 1) / max(warmup, 1))
     if settings.lr_schedule == "cosine":
-        factor *= (1 + np.cos(np.pi * np.maximum(0, step - warmup) / max(horizon.steps - warmup, 1))) / 2
-    return (settings.lr * factor).astype(np.float32)
+        factor *= (1 + np.cos(np.pi * np.maximum(0, steps - warmup) / max(horizon.steps - warmup, 1))) / 2
+    return settings.lr * factor
 
 
-def _moment_count(settings: Optimizer) -> int:
-    return 2 if isinstance(settings, Adam) else 0 if isinstance(settings, Sgd) and not settings.momentum else 1
+class Rates(NamedTuple):
+    """A rule's coefficients at one step, each with one value a run."""
+
+    lr: Tensor
+    age: Tensor
+    """The number of updates that bias correction counts."""
+    penalty: Tensor
+    shrink: Tensor
+    mean_decay: Tensor
+    mean_gain: Tensor
+    square_decay: Tensor
+    square_gain: Tensor
+    step_size: Tensor
+    root_scale: Tensor
+    floor: Tensor
 
 
-def _update(
-    settings: Optimizer,
-    weights: list[Tensor],
-    gradients: list[Tensor],
-    moments: list[list[Tensor]],
-    lr: Tensor,
-    count: Tensor,
-) -> None:
-    """Update number `count`, by the kernels behind torch.optim's `fused=True`, which takes a second to import."""
-    options: dict[str, Any] = {"lr": lr, "weight_decay": settings.weight_decay, "maximize": False}
-    if isinstance(settings, Sgd):
-        options |= {"momentum": settings.momentum, "dampening": 0.0, "nesterov": False, "is_first_step": False}
-        torch._fused_sgd_(weights, gradients, moments[0] if moments else [], **options)
-        return
-    if isinstance(settings, RmsProp):
-        # Adam with β₁ = 0, whose first moment is the gradient itself, so late that no bias is left to correct.
-        first, betas, count = gradients, (0.0, settings.decay), count + 2**40
-    else:
-        assert isinstance(settings, Adam)
-        first, betas = moments[0], settings.betas
-    options |= {"beta1": betas[0], "beta2": betas[1], "eps": EPSILON, "amsgrad": False}
-    kernel = torch._fused_adamw_ if isinstance(settings, AdamW) else torch._fused_adam_
-    kernel(weights, gradients, first, moments[-1], [], [count] * len(weights), **options)
+def _rates(settings: Optimizer, horizon: Horizon, steps: NDArray[np.int64]) -> NDArray[np.float32]:
+    """Steps × the fields of `Rates`."""
+    rule, lr = rule_of(settings), learning_rates(settings, horizon, steps)
+    age = steps + 1 if rule.corrects_bias else _FOR_EVER
+    square_decay = rule.square_decay or 0.0
+    columns = {
+        "lr": lr,
+        "age": age,
+        "penalty": 0 if rule.decoupled else rule.weight_decay,
+        "shrink": 1 - lr * rule.weight_decay if rule.decoupled else 1,
+        "mean_decay": rule.mean_decay,
+        "mean_gain": 1 - rule.mean_decay if rule.is_adaptive else 1,
+        "square_decay": square_decay,
+        "square_gain": 1 - square_decay if rule.is_adaptive else 0,
+        "step_size": lr / (1 - rule.mean_decay**age),
+        "root_scale": (1 - square_decay**age) ** -0.5,
+        "floor": EPSILON if rule.is_adaptive else 1,
+    }
+    return np.stack([np.broadcast_to(columns[name], steps.shape) for name in Rates._fields], 1).astype(np.float32)
 
 
-@dataclass
-class _Batch:
-    """Flat pieces of parameters that one call updates."""
+class Slot(NamedTuple):
+    """A parameter, or a piece of one, with what an update reads and writes beside it."""
 
-    settings: Optimizer
-    moments: list[list[Tensor]]
-    spans: list[tuple[int, slice]] = field(default_factory=list)
-    """Which of the lane's gradients each piece takes, and which part of it."""
-    masters: list[Tensor] = field(default_factory=list)
-    narrowed: list[tuple[Tensor, Tensor]] = field(default_factory=list)
-    """Working copy and master, for the pieces that compute in a lower precision."""
-    size: int = 0
+    master: Tensor
+    narrow: Tensor | None
+    mean: Tensor | None
+    square: Tensor | None
+
+
+def update(slots: Sequence[Slot], gradients: Sequence[Tensor], rates: Rates) -> None:
+    """The rule in plain operations, which a compiler fuses into one pass over each parameter."""
+    for slot, gradient in zip(slots, gradients, strict=True):
+        axes = slot.master.ndim
+        rate = Rates(*(each.view(each.shape[:axes] + (1,) * (axes - 1)) for each in rates))
+        direction = gradient = gradient.float() + rate.penalty * slot.master
+        if slot.mean is not None:
+            direction = slot.mean.copy_(rate.mean_decay * slot.mean + rate.mean_gain * gradient)
+        if slot.square is not None:
+            slot.square.copy_(rate.square_decay * slot.square + rate.square_gain * gradient * gradient)
+            direction = direction / (slot.square.sqrt() * rate.root_scale + rate.floor)
+        slot.master.copy_(rate.shrink * slot.master - rate.step_size * direction)
+        if slot.narrow is not None:
+            slot.narrow.copy_(slot.master)
 
 
 class Optimizers:
+    """The moments and the rates of a lane's runs, which may each have another optimizer."""
+
     def __init__(self, of_runs: Sequence[Optimizer], weights: Weights, training: Training) -> None:
-        self._weights, device = weights, training.device
-        self._counts = [_moment_count(settings) for settings in of_runs]
-        self._moments = [
-            {name: torch.zeros_like(master) for name, master in weights.masters.items()}
-            for _ in range(max(self._counts))
+        self.of_runs, self._training = of_runs, training
+        rules = [rule_of(settings) for settings in of_runs]
+
+        def zeros(needed: bool) -> dict[str, Tensor]:
+            return {name: torch.zeros_like(master) for name, master in weights.masters.items()} if needed else {}
+
+        self.means = zeros(any(rule.keeps_mean for rule in rules))
+        self.squares = zeros(any(rule.is_adaptive for rule in rules))
+        self.slots = [
+            Slot(master, weights.narrow.get(name), self.means.get(name), self.squares.get(name))
+            for name, master in weights.masters.items()
         ]
-        distinct = list(dict.fromkeys(of_runs))
-        rates = np.stack([learning_rates(settings, training.horizon) for settings in distinct], axis=1)
-        self._rates = torch.from_numpy(rates).to(device)
-        self._columns = [distinct.index(settings) for settings in of_runs]
-        # On a CPU the update is bound by memory, so a piece is widened, updated and narrowed while it is in the cache.
-        limit = _CACHED_ELEMENTS * torch.get_num_threads() if device.type == "cpu" else 2**62
-        self._batches = [self._cut(lane, of_runs, limit) for lane in weights.lanes]
+        self.table = torch.zeros(WINDOW, len(Rates._fields), len(of_runs), device=training.device)
 
-    def _cut(self, lane: Lane, of_runs: Sequence[Optimizer], limit: int) -> list[tuple[int, _Batch]]:
-        runs = range(len(of_runs))[lane.runs] if isinstance(lane.runs, slice) else [lane.runs]
-        batches = []
-        for column, group in groupby(runs, self._columns.__getitem__):
-            rows, batch = list(group), None
-            for index, (name, master) in enumerate(self._weights.masters.items()):
-                stores = [self._weights.masters, self._weights.working, *self._moments[: self._counts[rows[0]]]]
-                flat = [in_memory_order(store[name][rows[0] : rows[-1] + 1], master) for store in stores]
-                offset = (rows[0] - runs[0]) * master[0].numel()
-                for start in range(0, len(flat[0]), limit):
-                    own, working, *moments = (tensor[start : start + limit] for tensor in flat)
-                    if batch is None or batch.size + len(own) > limit:
-                        batches.append((column, batch := _Batch(of_runs[rows[0]], [[] for _ in moments])))
-                    batch.spans.append((index, slice(offset + start, offset + start + len(own))))
-                    batch.masters.append(own)
-                    batch.narrowed += [(working, own)] * (working.dtype != own.dtype)
-                    batch.size += len(own)
-                    for pieces, moment in zip(batch.moments, moments, strict=True):
-                        pieces.append(moment)
-        return batches
-
-    def step(self, lane: int, gradients: Sequence[Tensor], clock: Tensor) -> None:
-        """Update one lane's masters and working copies."""
-        flat = list(map(in_memory_order, gradients, self._weights.lanes[lane].leaves))
-        rates, count = self._rates.index_select(0, clock)[0].unbind(), (clock[0] + 1).float()
-        for column, batch in self._batches[lane]:
-            pieces = [flat[index][span].to(torch.float32, copy=True) for index, span in batch.spans]
-            _update(batch.settings, batch.masters, pieces, batch.moments, rates[column], count)
-            for working, master in batch.narrowed:
-                working.copy_(master)
+    def fill(self, step: int) -> None:
+        """The host's part, once a window."""
+        horizon, steps = self._training.horizon, self._training.window_of(step)
+        distinct = {settings: _rates(settings, horizon, steps) for settings in dict.fromkeys(self.of_runs)}
+        upload(torch.from_numpy(np.stack([distinct[settings] for settings in self.of_runs], axis=2)), self.table)
 
     def of_run(self, run: int) -> dict[str, Tensor]:
-        moments = enumerate(self._moments[: self._counts[run]])
-        return {f"moment{index}.{name}": rows[run] for index, moment in moments for name, rows in moment.items()}
+        rule = rule_of(self.of_runs[run])
+        kept: list[Mapping[str, Tensor]] = [
+            moment for moment, used in ((self.means, rule.keeps_mean), (self.squares, rule.is_adaptive)) if used
+        ]
+        return {
+            f"moment{index}.{name}": rows[run] for index, moment in enumerate(kept) for name, rows in moment.items()
+        }
+
+
+def rates_at(table: Tensor, clock: Tensor) -> Rates:
+    return Rates(*table.index_select(0, clock % WINDOW)[0])

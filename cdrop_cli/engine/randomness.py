@@ -1,17 +1,18 @@
 """Random bits as a pure function of seed, purpose and step.
 
 No generator has state. A run so draws the same bits alone or in a pack, on any device, inside a CUDA graph, and after
-resuming; and runs with one seed draw them once.
+resuming; and the runs of a lane that have one seed draw them once.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cdrop_cli.digests import digest
+from cdrop_cli.base.digests import digest
 
 
 def _signed(value: int) -> int:
@@ -30,35 +31,40 @@ def key(seed: int, purpose: str) -> int:
 
 
 class Seeds:
-    """The distinct seeds of a pack, and the way from something drawn per seed to one row per run."""
+    """The distinct seeds of a lane."""
 
     def __init__(self, of_runs: Sequence[int], device: torch.device) -> None:
         self.distinct = list(dict.fromkeys(of_runs))
         shared = len(self.distinct) < len(of_runs)
-        self._rows = torch.tensor([self.distinct.index(seed) for seed in of_runs], device=device) if shared else None
+        self.rows = torch.tensor([self.distinct.index(seed) for seed in of_runs], device=device) if shared else None
+        """Which of them each run has. None if each has its own."""
 
-    def per_run(self, per_seed: Tensor) -> Tensor:
-        return per_seed if self._rows is None else per_seed.index_select(0, self._rows)
+
+def per_run(per_seed: Tensor, rows: Tensor | None) -> Tensor:
+    return per_seed if rows is None else per_seed.index_select(0, rows)
 
 
 class Bits:
     """For each purpose, `count` uniform int16 values per seed and step."""
 
-    def __init__(self, seeds: Sequence[int], counts: Mapping[str, int], device: torch.device) -> None:
-        words = [-(-count // 4) for count in counts.values()]
-        starts = list(accumulate(words, initial=0))
+    def __init__(self, counts: Mapping[str, int]) -> None:
+        self._words = {purpose: -(-count // 4) for purpose, count in counts.items()}
+        starts = accumulate(self._words.values(), initial=0)
         self._spans = [
             slice(4 * start, 4 * start + count) for start, count in zip(starts, counts.values(), strict=False)
         ]
-        counters = np.empty((len(seeds), starts[-1]), np.uint64)
-        for purpose, start, length in zip(counts, starts, words, strict=False):
-            keys = np.array([[key(seed, purpose)] for seed in seeds], np.uint64)
-            counters[:, start : start + length] = keys + np.arange(1, length + 1, dtype=np.uint64) * np.uint64(_GAMMA)
-        self._counters = torch.from_numpy(counters.view(np.int64)).to(device)
 
-    def at(self, clock: Tensor) -> list[Tensor]:
+    def counters(self, seeds: Sequence[int], device: torch.device) -> Tensor:
+        """Seeds × words: what is hashed at step 0."""
+        parts = [np.empty((len(seeds), 0), np.uint64)]
+        for purpose, words in self._words.items():
+            keys = np.array([[key(seed, purpose)] for seed in seeds], np.uint64)
+            parts.append(keys + np.arange(1, words + 1, dtype=np.uint64) * np.uint64(_GAMMA))
+        return torch.from_numpy(np.concatenate(parts, axis=1).view(np.int64)).to(device)
+
+    def at(self, counters: Tensor, clock: Tensor) -> list[Tensor]:
         """One tensor of seeds × count for each purpose."""
-        state = self._counters + clock * _signed(_GAMMA * _WORDS_A_STEP)
+        state = counters + clock * _signed(_GAMMA * _WORDS_A_STEP)
         for shift, multiplier in _ROUNDS:
             state ^= (state >> shift).bitwise_and_((1 << 64 - shift) - 1)  # torch shifts the sign in
             if multiplier:
@@ -67,5 +73,6 @@ class Bits:
         return [bits[:, span] for span in self._spans]
 
 
+@lru_cache(maxsize=16)  # the lanes that share a device mostly share their seeds
 def epoch_order(seed: int, epoch: int, size: int) -> Tensor:
     return torch.from_numpy(np.random.default_rng([key(seed, "order"), epoch]).permutation(size))

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
-from cdrop_cli.durations import Horizon
+from cdrop_cli.base.durations import Horizon
 from cdrop_cli.recipe.schema import Optimizer
+
+WINDOW = 512
+"""θ and the optimizer's rates lie on the device in tables of this many steps, whatever the run's length."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,18 @@ class Training:
     augment: Sequence[str] = ()
     normalize: bool = False
     channels_last: bool = True
+    eval_every: int = 100
+    keep_weights: bool = False
 
     def autocast(self) -> torch.autocast:
         enabled = self.dtype != torch.float32
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+    def window_of(self, step: int) -> NDArray[np.int64]:
+        """The steps in the tables while this one is taken. Past the end of the run, the last one repeats."""
+        return np.minimum(step // WINDOW * WINDOW + np.arange(WINDOW), self.horizon.steps - 1)
+
+
+def upload(host: Tensor, into: Tensor) -> None:
+    """Copy without waiting for the steps that the device still has queued."""
+    into.copy_(host.pin_memory() if into.is_cuda else host, non_blocking=into.is_cuda)

@@ -5,10 +5,10 @@ import threading
 import torch
 from torch import nn
 
-from cdrop_cli.errors import InputError, describe
+from cdrop_cli.base.errors import InputError, describe
+from cdrop_cli.base.options import Spec
 from cdrop_cli.models.task import Task
-from cdrop_cli.options import Spec
-from cdrop_cli.registry import Registry
+from cdrop_cli.registry.discovery import Registry
 
 GLOBAL_GENERATOR = threading.RLock()
 """Held while torch's global generator is seeded and used: a cluster's worker may train packs in several threads."""

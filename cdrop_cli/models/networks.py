@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 from torch import nn
 
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.dropout.layer import Dropout
-from cdrop_cli.errors import InputError
-from cdrop_cli.hooks import Factory
 from cdrop_cli.models.init import Init, initialize
 from cdrop_cli.models.layers import ACTIVATIONS, Activation, FlattenPixels
 from cdrop_cli.models.task import Task
+from cdrop_cli.registry.hooks import Factory
 
 MAX_DEPTH = 100
 BatchNorm = Literal["none", "before", "after"]

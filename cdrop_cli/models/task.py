@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Task:
-    shape: tuple[int, int, int]
+    shape: tuple[int, ...]
     """Channels, height and width of one input."""
     classes: int
     retain: Mapping[str, float] = field(default_factory=dict)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from cdrop_cli.errors import InputError
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.recipe.expand import expand
 from cdrop_cli.recipe.files import read_recipe, shipped
-from cdrop_cli.registry import Registry
+from cdrop_cli.registry.discovery import Registry
 
 Flat = dict[str, Any]
 

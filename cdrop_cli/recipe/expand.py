@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cdrop_cli.errors import InputError, unknown
-from cdrop_cli.metrics import METRICS
-from cdrop_cli.options import Spec, normal_name, validate
+from cdrop_cli.base.errors import InputError, unknown
+from cdrop_cli.base.options import Spec, normal_name, validate
+from cdrop_cli.objectives.metrics import METRICS
 from cdrop_cli.recipe.files import RecipeFile
 from cdrop_cli.recipe.grid import Grid
 from cdrop_cli.recipe.overrides import Document, Overrides, as_mapping, with_value
-from cdrop_cli.recipe.schema import MAX_RUNS, Report, Settings, Sweep
+from cdrop_cli.recipe.schema import MAX_RUNS, ReportSection, Settings, SweepSection
 from cdrop_cli.recipe.settings import read_schedule, read_settings
-from cdrop_cli.registry import Registry
+from cdrop_cli.registry.discovery import Registry
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Arm:
+class Request:
     """One schedule in one cell of a recipe's grid, to be run once for each seed."""
 
     recipe: RecipeFile
@@ -34,26 +34,28 @@ class Arm:
     """What turns the recipe into this cell."""
 
 
-def expand(recipe: RecipeFile, overrides: Overrides, registry: Registry, *, sweep: bool) -> list[Arm]:
+def expand(recipe: RecipeFile, overrides: Overrides, registry: Registry, *, sweep: bool) -> list[Request]:
     """Validate a recipe. Without `sweep`, the result is the single run that `train` makes."""
     try:
-        return list(_arms(recipe, overrides, registry, sweep))
+        return list(_requests(recipe, overrides, registry, sweep))
     except InputError as error:
         raise InputError(f"{recipe.name}: {error}") from None
 
 
-def _arms(recipe: RecipeFile, overrides: Overrides, registry: Registry, sweep: bool) -> Iterator[Arm]:
+def _requests(recipe: RecipeFile, overrides: Overrides, registry: Registry, sweep: bool) -> Iterator[Request]:
     overrides = [(key, _from_here(key, value)) for key, value in overrides]
     document = _with_values(recipe.document, overrides)
-    plan = validate(Sweep, as_mapping("sweep", document.get("sweep")), "sweep")
-    report = validate(Report, as_mapping("report", document.get("report")), "report")
+    plan = validate(SweepSection, as_mapping("sweep", document.get("sweep")), "sweep")
+    report = validate(ReportSection, as_mapping("report", document.get("report")), "report")
     metrics = tuple(map(normal_name, report.metric))
     for metric in metrics:
         if metric not in METRICS:
             raise InputError(f"report.metric: {unknown('metric', metric, METRICS)}")
     if not sweep:
         settings = read_settings(document, recipe.folder, registry)
-        yield Arm(recipe, settings, registry.label(settings.schedule), (settings.train.seed,), {}, metrics, overrides)
+        yield Request(
+            recipe, settings, registry.label(settings.schedule), (settings.train.seed,), {}, metrics, overrides
+        )
         return
 
     grid = Grid(plan.grid, overrides)
@@ -69,7 +71,9 @@ def _arms(recipe: RecipeFile, overrides: Overrides, registry: Registry, sweep: b
         settings = read_settings(_with_values(recipe.document, cell.overrides), recipe.folder, registry)
         for schedule in schedules:
             tuned = settings.model_copy(update={"schedule": _tuned(schedule, cell.schedule_options, registry)})
-            yield Arm(recipe, tuned, registry.label(schedule), tuple(plan.seeds), cell.values, metrics, cell.overrides)
+            yield Request(
+                recipe, tuned, registry.label(schedule), tuple(plan.seeds), cell.values, metrics, cell.overrides
+            )
 
 
 def _swept_schedules(listed: Sequence[object], gridded: Sequence[str], registry: Registry) -> list[Spec]:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cdrop_cli.errors import InputError, unknown
-from cdrop_cli.options import normal_name
+from cdrop_cli.base.errors import InputError, unknown
+from cdrop_cli.base.options import normal_name
 from cdrop_cli.recipe.overrides import Document
 from cdrop_cli.recipe.yaml_reader import MAX_BYTES, read_yaml
 

@@ -1,12 +1,13 @@
 """A recipe's grid under the user's overrides, cell by cell."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import Any
 
-from cdrop_cli.errors import InputError
+from cdrop_cli.base.digests import digest
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.recipe.overrides import NAMED, Overrides, as_mapping, axis_keys, covers
 
 _NOT_AXES = {"schedule": "schedules", "schedule.name": "schedules", "train.seed": "seeds"}
@@ -77,21 +78,43 @@ class Grid:
 
     def cells(self) -> Iterator[Cell]:
         for values in product(*self._axes.values()):
-            cell = dict(zip(self._axes, values, strict=True))
-            moves = [
-                move
-                for axis, value in cell.items()
-                for key in axis_keys(axis)
-                if axis not in self._pinned or covers("schedule", key)
-                for move in _single_keys(key, value)
-            ]
-            if len(dict(moves)) < len(moves):
-                keys = [key for key, _ in moves]
-                raise InputError(f"sweep.grid: two axes set {max(keys, key=keys.count)}")
-            options = {key.removeprefix("schedule."): value for key, value in moves if covers("schedule", key)}
-            # Names go first, because a new name drops the old one's options; pinned options are then set again.
-            names = [move for move in moves if move[0].endswith(".name")]
-            renamed = {key.removesuffix(".name") for key, _ in names}
-            again = [pin for pin in self._pins.items() if pin[0].partition(".")[0] in renamed]
-            rest = [move for move in moves if move not in names and not covers("schedule", move[0])]
-            yield Cell(cell, [*self._overrides, *names, *again, *rest], options)
+            coordinates = dict(zip(self._axes, values, strict=True))
+            moves = self._moves(coordinates)
+            of_schedule = {key: moves.pop(key) for key in list(moves) if covers("schedule", key)}
+            options = {key.removeprefix("schedule."): value for key, value in of_schedule.items()}
+            yield Cell(coordinates, [*self._overrides, *self._names_first(moves)], options)
+
+    def _moves(self, coordinates: dict[str, Any]) -> dict[str, Any]:
+        """The single keys that a cell sets. Pins are overrides already, but those do not reach swept schedules."""
+        moves: dict[str, Any] = {}
+        for axis, value in coordinates.items():
+            keys = [key for key in axis_keys(axis) if axis not in self._pinned or covers("schedule", key)]
+            for key, item in (pair for moved in keys for pair in _single_keys(moved, value)):
+                if key in moves:
+                    raise InputError(f"sweep.grid: two axes set {key}")
+                moves[key] = item
+        return moves
+
+    def _names_first(self, moves: dict[str, Any]) -> Overrides:
+        """A new name drops the old one's options, so pinned options are set again after it, and then the cell's own."""
+        names = {key: value for key, value in moves.items() if key.endswith(".name")}
+        pins = {key: value for key, value in self._pins.items() if f"{key.partition('.')[0]}.name" in names}
+        options = {key: value for key, value in moves.items() if key not in names}
+        return [*names.items(), *pins.items(), *options.items()]
+
+
+def apart_from(settings: Mapping[str, Any], keys: Iterable[str], derived: Iterable[str]) -> dict[str, Any]:
+    """A row's settings without those that change when these keys do. `derived` are those that follow from its model."""
+    moved = [key.removesuffix(".name") for key in keys]
+    if any(covers("dataset", key) for key in moved):
+        moved.append("dataset.content")
+    if any(covers("model", key) for key in moved):
+        moved += derived
+    if "model" in moved:  # another model has other groups
+        moved.append("retain")
+    return {key: value for key, value in settings.items() if not any(covers(outer, key) for outer in moved)}
+
+
+def grid_name(recipe: str, axes: Sequence[str], settings: Mapping[str, Any], derived: Iterable[str]) -> str:
+    """A digest that the rows of one grid share."""
+    return digest(recipe, axes, apart_from(settings, (key for axis in axes for key in axis_keys(axis)), derived))

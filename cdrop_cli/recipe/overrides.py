@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from cdrop_cli.errors import InputError
-from cdrop_cli.options import normal_name
+from cdrop_cli.base.errors import InputError
+from cdrop_cli.base.options import normal_name
 from cdrop_cli.recipe.yaml_reader import read_yaml
 
 Document = dict[str, Any]

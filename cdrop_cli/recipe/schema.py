@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from cdrop_cli.durations import MAX_STEPS, Duration, PositiveDuration
-from cdrop_cli.options import Section, Spec
+from cdrop_cli.base.durations import MAX_STEPS, Duration, PositiveDuration
+from cdrop_cli.base.options import Section, Spec
 
 MAX_RUNS = 10_000
 
@@ -124,7 +124,7 @@ class Train(Section):
         return {**given, "steps": 10_000} if steps is None and epochs is None else given
 
 
-class Sweep(Section):
+class SweepSection(Section):
     schedules: Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)] = Field(
         ["none", "constant", "anti", "curriculum"]
     )
@@ -134,7 +134,7 @@ class Sweep(Section):
     grid: dict[str, Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)]] = Field({})
 
 
-class Report(Section):
+class ReportSection(Section):
     metric: Annotated[list[str], BeforeValidator(_as_list)] = Field([])
 
 

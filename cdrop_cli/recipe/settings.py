@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from cdrop_cli.errors import InputError, unknown
-from cdrop_cli.options import Spec, normal_name, validate
+from cdrop_cli.base.errors import InputError, unknown
+from cdrop_cli.base.options import Spec, normal_name, validate
 from cdrop_cli.recipe.overrides import DEFAULT_NAMES, Document, as_mapping
 from cdrop_cli.recipe.schema import OPTIMIZERS, Data, Loose, Sampling, Settings, Train
-from cdrop_cli.registry import Registry
+from cdrop_cli.registry.discovery import Registry
 
 SECTIONS = (*Settings.model_fields, "sweep", "report")
 PRETRAINED_SIZE = 224

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from cdrop_cli.errors import InputError
+from cdrop_cli.base.errors import InputError
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20

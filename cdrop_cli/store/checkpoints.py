@@ -7,8 +7,8 @@ from typing import Any
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from cdrop_cli.atomic import write_atomically
-from cdrop_cli.digests import digest
+from cdrop_cli.base.atomic import write_atomically
+from cdrop_cli.base.digests import digest
 from cdrop_cli.store.documents import Damaged
 
 

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from cdrop_cli.atomic import UNFINISHED, write_atomically
-from cdrop_cli.digests import digest
-from cdrop_cli.errors import InputError
+from cdrop_cli.base.atomic import UNFINISHED, write_atomically
+from cdrop_cli.base.digests import digest
+from cdrop_cli.base.errors import InputError
 from cdrop_cli.store.checkpoints import remove_checkpoints
 from cdrop_cli.store.documents import Damaged, read_document, write_document
+from cdrop_cli.store.migrations import record_from_format_1, roles_from_format_1
 from cdrop_cli.store.records import Record, Role, Roles
+from cdrop_cli.store.scores import ExampleScores
 
-RECORD, ROLES, WEIGHTS = "run.json", "roles.json", "weights.safetensors"
+RECORD, ROLES, SCORES, WEIGHTS = "run.json", "roles.json", "scores.npz", "weights.safetensors"
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,29 @@ class RunFolder:
         return (self.path / RECORD).exists()
 
     def record(self) -> Record:
-        return read_document(self.path / RECORD, Record)
+        return read_document(self.path / RECORD, Record, record_from_format_1)
 
     def roles(self) -> list[Role]:
-        return read_document(self.path / ROLES, Roles).roles
+        return read_document(self.path / ROLES, Roles, roles_from_format_1).roles
 
     def weights(self, record: Record) -> bytes:
         if record.result.weights is None or not (self.path / WEIGHTS).exists():
             raise InputError(f"{self.path} has no weights; `cdrop train` and `sweep --keep-weights` keep them")
-        content = (self.path / WEIGHTS).read_bytes()
-        if digest(content) != record.result.weights:
-            raise Damaged(f"{self.path / WEIGHTS} is damaged: it does not match its checksum")
+        return self._checked(WEIGHTS, record.result.weights)
+
+    def scores(self, record: Record) -> ExampleScores | None:
+        """None for a run that has not finished, and for one of format 1."""
+        if record.result.scores is None:
+            return None
+        return ExampleScores.from_bytes(self._checked(SCORES, record.result.scores))
+
+    def _checked(self, name: str, checksum: str) -> bytes:
+        try:
+            content = (self.path / name).read_bytes()
+        except OSError as error:
+            raise Damaged(f"{self.path / name} cannot be read: {error.strerror}") from None
+        if digest(content) != checksum:
+            raise Damaged(f"{self.path / name} is damaged: it does not match its checksum")
         return content
 
     @contextmanager
@@ -53,11 +67,14 @@ class RunFolder:
         finally:
             lock.release()
 
-    def write(self, record: Record, weights: bytes | None = None) -> None:
+    def write(self, record: Record, weights: bytes | None = None, scores: ExampleScores | None = None) -> None:
         """The record goes last, so one that says `done` has all that it promises."""
         if weights is not None:
             write_atomically(self.path / WEIGHTS, weights)
             record.result.weights = digest(weights)
+        if scores is not None:
+            write_atomically(self.path / SCORES, content := scores.to_bytes())
+            record.result.scores = digest(content)
         write_document(self.path / RECORD, record)
 
     def add_roles(self, roles: Sequence[Role]) -> None:

@@ -2,21 +2,32 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from cdrop_cli.metrics import Curves
-from cdrop_cli.options import Spec
+from cdrop_cli.base.options import Spec
+from cdrop_cli.objectives.metrics import Curves
+from cdrop_cli.objectives.score import Score
+from cdrop_cli.store.documents import FORMAT
 
 Status = Literal["done", "partial", "diverged", "failed"]
 
 
 class DataFacts(BaseModel):
     fingerprint: str
+    """A digest of the three splits."""
+    source: str | None = None
+    """A digest of the data set before it was split. Runs with the same one number its examples alike."""
+    fold: int = 0
+    folds: int = 1
+    """A seed has one run for each fold, and their test splits together hold every example once."""
+    copies: int = 0
+    """Examples that left training because the user's validation or test split has a copy of them."""
+    score: Score
     classes: list[str]
     image_shape: tuple[int, int, int]
     """Height, width, channels."""
-    input_shape: tuple[int, int, int]
-    """Channels, height, width: of an image, or of its features."""
+    input_shape: tuple[int, ...]
+    """Of one example, as the model takes it."""
     train: int
     val: int
     test: int
@@ -38,6 +49,14 @@ class Placement(BaseModel):
     precision: str
 
 
+class Execution(BaseModel):
+    """How a run's last steps really ran, after any fallback."""
+
+    stacked: bool = False
+    captured: bool = False
+    compiled: bool = False
+
+
 class Result(BaseModel):
     """What training adds to a record."""
 
@@ -50,12 +69,19 @@ class Result(BaseModel):
     versions: dict[str, str] = {}
     weights: str | None = None
     """The checksum of the weights file, if they were kept."""
+    scores: str | None = None
+    """The checksum of the file of scores for each test example."""
+    execution: Execution | None = None
     curves: Curves = Curves()
+    weights_curves: Curves | None = None
+    """Of the training that gave the weights, if that came after the run had finished."""
 
 
 class Record(BaseModel):
     """`run.json`."""
 
+    format: int = Field(default=FORMAT, exclude=True)
+    """Of the file that it was read from, whose first line holds it."""
     id: str
     seed: int
     total_steps: int
@@ -75,13 +101,20 @@ class Role(BaseModel):
     recipe: str
     settings: dict[str, Any]
     """The row: flat settings, with the `retain` in force and digests of the data and of a plugin model's code."""
+    derived: list[str]
+    """The keys of `settings` that the recipe does not give, because they follow from its model."""
+    grid: str
+    """A digest that rows share if they differ only along the axes of `cell`."""
     cell: dict[str, Any]
+    """Its coordinates in that grid: each axis with its value."""
     schedule: str
     curve: str
     """A digest of s(t)."""
     strengths: list[float]
     """s(t) at evenly spaced steps."""
     mean_strength: float
+    unscheduled: list[str] = []
+    """Randomness in the model that no schedule reaches, so that it is there under `none` too."""
     metrics: list[str]
     departures: dict[str, Any]
     """What the shipped recipe of this name has, where this run differs."""

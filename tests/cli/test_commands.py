@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,8 @@ from PIL import Image
 from scipy import stats
 
 from cdrop_cli import load_model, load_results
+from cdrop_cli.analysis.rows import load_runs
 from cdrop_cli.recipe.files import shipped
-from cdrop_cli.report.rows import load_runs
 from tests.made_up import RGB, write_photos
 from tests.store.test_format import FORMAT_1
 
@@ -32,16 +33,15 @@ def test_light_commands_do_not_import_torch_and_piped_output_is_plain(arguments)
 
 def test_a_terminal_shows_progress(tiny):
     terminal, screen = pty.openpty()
-    command = [sys.executable, "-m", "cdrop_cli", "train", tiny(), "--set=train.steps=1500"]
-    subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=screen, env=os.environ | {"TERM": "xterm", "COLUMNS": "100"}, check=True
-    )
-    shown = b""
-    os.set_blocking(terminal, False)
-    with pytest.raises(BlockingIOError):
-        while True:
-            shown += os.read(terminal, 1 << 16)
-    assert re.search(r"step [\d,]+/1,500  θ 0\.\d\d  loss [\d.]+  acc [\d.]+%  [\d:]+ left", shown.decode())
+    command = [sys.executable, "-m", "cdrop_cli", "train", tiny(), "--set=train.steps=3000"]
+    environment, shown = os.environ | {"TERM": "xterm", "COLUMNS": "100"}, b""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=screen, env=environment) as process:
+        os.close(screen)
+        with suppress(OSError):  # Linux's way to say that the other end has closed
+            while chunk := os.read(terminal, 1 << 16):
+                shown += chunk
+    assert process.returncode == 0
+    assert re.search(r"step [\d,]+/3,000  θ 0\.\d\d  loss [\d.]+  accuracy [\d.]+%  [\d:]+ left", shown.decode())
 
 
 def test_json_has_the_promised_fields(cdrop, tiny):

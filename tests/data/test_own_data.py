@@ -7,9 +7,9 @@ from PIL import Image
 
 from cdrop_cli import InputError
 from cdrop_cli.data.dataset import checked
-from cdrop_cli.data.folder import folder
-from cdrop_cli.data.images import read_image
-from cdrop_cli.data.npz import npz
+from cdrop_cli.data.sources.folder import folder
+from cdrop_cli.data.sources.images import read_image
+from cdrop_cli.data.sources.npz import npz
 from tests.made_up import RGB, noise, write_photos
 
 X, Y = noise(12, 6, 5, 3), np.arange(12) % 3

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cdrop_cli import InputError
+from cdrop_cli.base.options import Spec
 from cdrop_cli.data.prepare import prepare
 from cdrop_cli.data.splits import split
-from cdrop_cli.options import Spec
 from cdrop_cli.recipe.schema import Data, Sampling
-from cdrop_cli.registry import load_registry
+from cdrop_cli.registry.discovery import load_registry
 
 LABELS = np.repeat([0, 1, 2], [600, 300, 100])
 

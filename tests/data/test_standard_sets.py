@@ -15,10 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cdrop_cli import InputError
-from cdrop_cli.data import download
-from cdrop_cli.data.catalogue import DATASETS
 from cdrop_cli.data.dataset import checked
-from cdrop_cli.data.idx import read_idx
+from cdrop_cli.data.sources import download
+from cdrop_cli.data.sources.catalogue import DATASETS
+from cdrop_cli.data.sources.idx import read_idx
 from tests.made_up import idx_bytes, noise, write_every_standard_set, write_idx_set
 
 

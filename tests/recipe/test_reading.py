@@ -8,7 +8,7 @@ from cdrop_cli import InputError
 from cdrop_cli.recipe.expand import expand
 from cdrop_cli.recipe.files import read_recipe
 from cdrop_cli.recipe.overrides import read_override
-from cdrop_cli.registry import load_registry
+from cdrop_cli.registry.discovery import load_registry
 
 BASE = "dataset: svhn\nmodel: mlp\n"
 

@@ -3,7 +3,7 @@ import pytest
 from cdrop_cli.api import finish_sweep, plan_sweep
 from cdrop_cli.recipe.expand import expand
 from cdrop_cli.recipe.files import read_recipe, shipped
-from cdrop_cli.registry import load_registry
+from cdrop_cli.registry.discovery import load_registry
 from tests.made_up import RESNET_PLUGIN, install, write_every_standard_set
 
 RUNS = {

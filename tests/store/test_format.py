@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cdrop_cli import InputError, load_model, load_results, run_sweep
-from cdrop_cli.data.digits import digits
+from cdrop_cli.data.sources.digits import digits
 from cdrop_cli.data.splits import split
 from cdrop_cli.recipe.schema import Sampling
 
@@ -34,7 +34,7 @@ def test_a_run_of_format_1_opens_whole(cdrop):
 
 def test_a_record_says_how_the_run_was_made(tiny):
     record = json.loads(Path(run_sweep(tiny(), device="cpu")[0]["folder"], "run.json").read_text())
-    assert (record["format"], record["placement"]["precision"]) == (1, "fp32")
+    assert (record["format"], record["placement"]["precision"]) == (2, "fp32")
     assert record["settings"]["model"]["width"] == 16 and record["result"]["curves"]["step"] == [10, 20]
     assert record["result"]["versions"]["torch"] == torch.__version__ and record["result"]["device"].startswith("cpu")
 
@@ -54,8 +54,8 @@ def test_a_damaged_folder_is_named_left_out_and_mended(cdrop, tiny, name, damage
 
 def test_a_run_from_a_later_release_is_never_overwritten(cdrop, tiny):
     path = Path(run_sweep(tiny())[0]["folder"], "run.json")
-    path.write_text(newer := path.read_text().replace('"format": 1', '"format": 2'))
-    assert "has format 2" in cdrop("sweep", tiny(), status=2).stderr
+    path.write_text(newer := path.read_text().replace('"format": 2', '"format": 3'))
+    assert "has format 3" in cdrop("sweep", tiny(), status=2).stderr
     assert path.read_text() == newer
 
 

@@ -1,0 +1,1 @@
+"""Stored runs as rows, statistics and verdicts. Numbers only, and no torch."""

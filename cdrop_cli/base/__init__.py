@@ -1,0 +1,1 @@
+"""What every other package stands on: errors, durations, options, digests and atomic files."""

@@ -1,0 +1,1 @@
+"""One reader for each format and standard data set."""

@@ -1,0 +1,85 @@
+"""A lane's functions as graphs of torch operations: tracing them, compiling them to files, and binding them again."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from cdrop_cli.base.digests import digest
+from cdrop_cli.engine.fast.lowering import Lowered
+from cdrop_cli.engine.internals import compile_into, map_tensors, tree_leaves
+from cdrop_cli.engine.lane import Lane, Routine
+
+Flat = Callable[..., Any]
+"""Takes a program's tensors in order, and returns a list of its outputs."""
+
+
+def tensors_in(*arguments: Any) -> list[Tensor]:
+    """Each once: a compiler must know that an fp32 weight and its master are one tensor."""
+    return list({id(leaf): leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)}.values())
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function, with arguments to trace it on."""
+
+    function: Callable[..., Tensor | None]
+    arguments: tuple[Any, ...]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return tensors_in(*self.arguments)
+
+    def trace(self) -> fx.GraphModule:
+        """This runs the function. `make_fx` sees through vmap, autocast, autograd and the masks fed to the model."""
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        places = {id(tensor): place for place, tensor in enumerate(self.tensors)}
+
+        def flat(*tensors: Tensor) -> list[Tensor]:
+            output = self.function(*map_tensors(lambda tensor: tensors[places[id(tensor)]], self.arguments))
+            return [] if output is None else [output]
+
+        return make_fx(flat)(*self.tensors)
+
+
+def _lowered(function: Callable[..., Tensor | None], *arguments: Any) -> Tensor | None:
+    with Lowered():
+        return function(*arguments)
+
+
+def programs_of(lane: Lane) -> dict[str, Program]:
+    """The step, and the answer for a chunk of each split, written for a compiler."""
+    step = replace(lane.step, for_compiler=True)
+    programs = {"step": Program(partial(_lowered, step.train), (lane.state, lane.sources))}
+    for split, chunks in lane.chunks.items():
+        programs[split] = Program(partial(_lowered, step.answer), (lane.state.weights, chunks[0].stored))
+    return programs
+
+
+def signature(lane: Lane, name: str) -> str:
+    """What tells a program from that of another lane with the same model and data."""
+    tensors = programs_of(lane)[name].tensors
+    sites = [call.site for call in lane.masks.calls] if name == "step" else None
+    return digest(sites, [(tensor.shape, tensor.stride(), str(tensor.dtype)) for tensor in tensors])
+
+
+def compile_program(lane: Lane, name: str, path: Path) -> None:
+    program = programs_of(lane)[name]
+    with lane.leaving_no_trace(), torch.no_grad():
+        compile_into(path, program.trace(), program.tensors)
+
+
+def bound(lane: Lane, flat: Mapping[str, Flat]) -> Routine:
+    """The lane's routine by these stand-ins for its programs."""
+    weights = tensors_in(lane.state.weights)
+
+    def answer(split: str, stored: Tensor) -> Tensor:
+        return flat[split](*weights, stored)[0]
+
+    train = partial(flat["step"], *tensors_in(lane.state, lane.sources))
+    return lane.routine_of(train, {split: partial(answer, split) for split in lane.chunks})

@@ -1,0 +1,1 @@
+"""What an example is, its loss, its score, and which way is better."""

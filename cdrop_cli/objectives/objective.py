@@ -1,0 +1,79 @@
+"""The seam between the engine and any one kind of problem."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cdrop_cli.base.errors import InputError
+from cdrop_cli.objectives.score import Score
+
+Array = NDArray[Any]
+Moments = tuple[list[float], list[float]]
+"""Means and standard deviations of the training inputs."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a model wants its inputs."""
+
+    device: torch.device
+    dtype: torch.dtype
+    channels_last: bool
+    moments: Moments | None = None
+    """What to standardize them by, if anything."""
+
+
+class Augmenter(Protocol):
+    draws: int
+    """How many random int16 values it needs for one example."""
+
+    def __call__(self, stored: Tensor, bits: Tensor) -> Tensor: ...
+
+
+class Objective(ABC):
+    """All that takes tensors is traced, so it may not read their values."""
+
+    score: Score
+    classes: Sequence[str] = ()
+
+    @property
+    @abstractmethod
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one example, as the model takes it."""
+
+    @property
+    @abstractmethod
+    def output_shape(self) -> tuple[int, ...]:
+        """Of the model's answer for one example."""
+
+    @abstractmethod
+    def blank_inputs(self, count: int, channels_last: bool) -> Tensor:
+        """A batch to try a model on."""
+
+    @abstractmethod
+    def moments(self, stored: Array) -> Moments:
+        """What `normalize` fits on the training split."""
+
+    @abstractmethod
+    def reader(self, form: Form) -> Callable[[Tensor], Tensor]:
+        """From stored examples, under any leading axes, to the model's input in a tensor of its own."""
+
+    def augmenter(self, kinds: Sequence[str], device: torch.device) -> Augmenter:
+        raise InputError("augment needs images")
+
+    @abstractmethod
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Runs × batch, in fp32. Both arguments begin with those two axes."""
+
+    @abstractmethod
+    def scores(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Like `losses`, in the unit of `score`."""
+
+    def by_class(self, scores: Array, targets: Array) -> list[float | None]:
+        """Each class's mean score, or None where it has no example."""
+        return []

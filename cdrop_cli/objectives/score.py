@@ -1,0 +1,39 @@
+"""What a result is measured in. Stored with each run, so that reports need neither torch nor the objective."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Score(BaseModel):
+    """A split's score is the mean of its examples' scores."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    unit: str
+    difference_unit: str
+    """What a difference between two scores is counted in."""
+    lower_is_better: bool
+    decimals: int
+    grain: float
+    """The least by which one example's score can change; 0 if it is continuous."""
+    example: str
+    """What one example is called."""
+    loss: str
+    """The name of the loss that training lowers."""
+
+    @property
+    def sign(self) -> int:
+        """A score times this is higher where it is better."""
+        return -1 if self.lower_is_better else 1
+
+
+ACCURACY = Score(
+    name="accuracy",
+    unit="%",
+    difference_unit="points",
+    lower_is_better=False,
+    decimals=2,
+    grain=100,
+    example="image",
+    loss="cross-entropy",
+)

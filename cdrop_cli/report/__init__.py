@@ -1,1 +1,0 @@
-"""From run folders to statistics, tables and figures. No torch."""

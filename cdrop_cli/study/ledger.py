@@ -1,0 +1,118 @@
+"""A sweep's dealings with its output folder: what is there already, entering runs, and claiming packs."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from cdrop_cli.base.errors import InputError
+from cdrop_cli.engine.machine import Machine
+from cdrop_cli.store.checkpoints import checkpoints
+from cdrop_cli.store.documents import Damaged
+from cdrop_cli.store.folder import RunFolder, store_lock
+from cdrop_cli.store.records import Record, Result
+from cdrop_cli.study.packing import PackPlan, plan_packs
+from cdrop_cli.study.runs import Outcome, Run
+
+log = logging.getLogger(__name__)
+
+
+class Ledger:
+    def __init__(self, out: Path, keep_weights: bool) -> None:
+        self.out, self.keep_weights = out, keep_weights
+        self.wanted: set[str] = set()
+
+    def folder(self, run: Run) -> RunFolder:
+        return RunFolder(self.out / run.id)
+
+    def beside_format_1(self, run: Run) -> Run:
+        """A finished run of format 1 lacks scores for each example. It stays, and its successor gets a new folder."""
+        successor = replace(run, id=f"{run.id}-2")
+        older = self._stored(run)
+        is_taken = older is not None and older.format == 1 and older.result.status == "done"
+        return successor if is_taken or self.folder(successor).path.exists() else run
+
+    def _stored(self, run: Run, tell: bool = False) -> Record | None:
+        try:
+            return self.folder(run).record() if self.folder(run).exists else None
+        except Damaged as error:
+            if tell:
+                log.warning("%s; the run is trained again.", error)
+            return None
+
+    def _needs_training(self, run: Run, record: Record | None) -> bool:
+        if record is None or record.result.status == "partial":
+            return True
+        if record.result.status == "done" and self.keep_weights:
+            try:
+                self.folder(run).weights(record)
+            except InputError:
+                return True
+        return False
+
+    def plan(self, runs: Sequence[Run], machine: Machine) -> list[PackPlan]:
+        """Pack the runs that are missing, unfinished or failed. Writes nothing."""
+        records = {run.id: record for run in runs if (record := self._stored(run, tell=True))}
+        failed = {run_id for run_id, record in records.items() if record.result.status == "failed"}
+        self.wanted = failed | {run.id for run in runs if self._needs_training(run, records.get(run.id))}
+        return plan_packs(runs, self.wanted, records, machine) if self.wanted else []
+
+    def enter(self, runs: Sequence[Run], machine: Machine) -> list[PackPlan]:
+        """Plan, and record the plan, so that a restart or a second command forms the same packs."""
+        self.out.mkdir(parents=True, exist_ok=True)
+        with store_lock(self.out):
+            packs = self.plan(runs, machine)
+            pack_of = {run.id: pack for pack in packs for run in pack.runs if run.id in self.wanted}
+            for run in runs:
+                folder = self.folder(run)
+                folder.add_roles(run.roles)
+                with folder.held() as ours:
+                    if ours and run.id in pack_of:
+                        self._queue(run, pack_of[run.id])
+                    elif ours:
+                        folder.tidy()
+        return packs
+
+    def _queue(self, run: Run, pack: PackPlan) -> None:
+        record = self._stored(run)
+        if record is None or record.result.status == "failed":
+            self._write(run, pack, Outcome(Result(steps=max(checkpoints(self.folder(run).path), default=0))))
+        elif record.result.status == "partial" and record.placement != pack.placement:
+            self._write(run, pack, Outcome(record.result))
+
+    def claim(self, pack: PackPlan) -> tuple[ExitStack, list[Run], list[Run]]:
+        """Lock a pack's unfinished runs. Returns the locks, those runs, and the ones that another command holds."""
+        with store_lock(self.out), ExitStack() as locks:
+            ours, held = [], []
+            for run in (run for run in pack.runs if run.id in self.wanted):
+                if not locks.enter_context(self.folder(run).held()):
+                    held.append(run)
+                elif self._needs_training(run, self._stored(run)):
+                    ours.append(run)
+            return locks.pop_all(), ours, held
+
+    def note_progress(self, pack: PackPlan, runs: Iterable[Run], step: int) -> None:
+        try:
+            self.settle(pack, {run.id: Outcome(Result(steps=step)) for run in runs})
+        except OSError:  # the checkpoint is what counts
+            log.debug("The step of a checkpoint could not be recorded.")
+
+    def settle(self, pack: PackPlan, outcomes: dict[str, Outcome]) -> None:
+        """Store outcomes. A finished run that is trained again for its weights keeps its result until they exist."""
+        finished = []
+        for run in pack.runs:
+            if outcome := outcomes.get(run.id):
+                status, stored = outcome.result.status, self._stored(run)
+                if status == "done" or not (stored and stored.result.status == "done"):
+                    self._write(run, pack, outcome)
+                if status in ("done", "diverged"):
+                    finished.append(run)
+        if finished:
+            with store_lock(self.out):
+                for run in finished:
+                    self.folder(run).tidy()
+
+    def _write(self, run: Run, pack: PackPlan, outcome: Outcome) -> None:
+        record = run.record().model_copy(update={"placement": pack.placement, "result": outcome.result})
+        self.folder(run).write(record, outcome.weights, outcome.scores)

@@ -1,0 +1,27 @@
+"""Estimates of the memory that training takes."""
+
+from cdrop_cli.base.errors import InputError
+from cdrop_cli.engine.machine import Machine
+
+PROCESS_BYTES = 600 << 20
+# Master, gradient, two moments, working copy and its gradient, initial and best weights, a checkpoint being written.
+_BYTES_A_PARAMETER = 48
+# An activation, its gradient and its share of a mask, in fp32.
+_BYTES_AN_ACTIVATION = 10
+
+
+def run_bytes(parameters: int, activations: int) -> int:
+    """For one run whose batch produces this many activations."""
+    return parameters * _BYTES_A_PARAMETER + activations * _BYTES_AN_ACTIVATION
+
+
+def in_words(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.0f} MiB"
+
+
+def require_room(needed: int, machine: Machine, model: str) -> None:
+    if needed > machine.memory:
+        raise InputError(
+            f"one run of model {model} needs about {in_words(needed)} of memory, and {machine.kind} has "
+            f"{in_words(machine.memory)} free; use a smaller model, batch or image size"
+        )

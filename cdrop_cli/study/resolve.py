@@ -1,0 +1,171 @@
+"""Meeting a recipe's requests with their data and model, which gives each run its identity."""
+
+import logging
+import time
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdrop_cli.base.digests import digest
+from cdrop_cli.base.durations import MAX_STEPS, Horizon
+from cdrop_cli.base.errors import InputError
+from cdrop_cli.base.options import Spec
+from cdrop_cli.data.prepare import Splits, prepare
+from cdrop_cli.dropout.schedules import tabulate
+from cdrop_cli.engine.machine import Machine
+from cdrop_cli.objectives.objective import Objective
+from cdrop_cli.recipe.departures import departures_from
+from cdrop_cli.recipe.expand import Request
+from cdrop_cli.recipe.grid import grid_name
+from cdrop_cli.recipe.schema import Data, Settings
+from cdrop_cli.registry.discovery import Registry
+from cdrop_cli.store.records import DataFacts, Role
+from cdrop_cli.study.memory import require_room
+from cdrop_cli.study.networks import Network, examine
+from cdrop_cli.study.runs import Run
+
+MAX_EVALUATIONS = 100_000
+REVISION = 1
+"""Part of every identity. Raise it when a change to the engine or to a built-in model changes results."""
+FOREIGN_REVISION = 1
+"""The same for the models of plugins, whose results also change with the way that cdrop finds their dropout."""
+
+Retain = tuple[tuple[str, float], ...]
+log = logging.getLogger(__name__)
+
+
+def _facts(splits: Splits, normalize: bool) -> DataFacts:
+    counts = np.bincount(splits.train.labels if splits.true_labels is None else splits.true_labels)
+    return DataFacts(
+        fingerprint=splits.fingerprint,
+        source=splits.source,
+        score=splits.objective.score,
+        classes=list(splits.objective.classes),
+        image_shape=splits.image_shape,
+        input_shape=splits.objective.input_shape,
+        train=len(splits.train),
+        val=len(splits.val),
+        test=len(splits.test),
+        imbalance=counts.max() / counts[counts > 0].min(),
+        majority=100 * np.mean(splits.test.labels == counts.argmax()),
+        note=splits.note,
+        moments=splits.moments if normalize else None,
+    )
+
+
+def _horizon(settings: Settings, images: int) -> tuple[Horizon, int]:
+    """The run's length, and the steps between evaluations."""
+    train = settings.train
+    if train.batch_size > images:
+        raise InputError(f"train.batch_size: {train.batch_size:,} is more than the {images:,} training images")
+    per_epoch = images // train.batch_size
+    horizon = Horizon(train.steps or max(1, round((train.epochs or 0) * per_epoch)), per_epoch)
+    if horizon.steps > MAX_STEPS:
+        raise InputError(f"train.epochs: that is {horizon.steps:,} steps; the limit is {MAX_STEPS:,}")
+    every = min(horizon.steps, max(1, round(horizon.resolve(train.eval_every))))
+    if horizon.steps > every * MAX_EVALUATIONS:
+        raise InputError(f"train.eval_every: the limit is {MAX_EVALUATIONS:,} evaluations a run")
+    return horizon, every
+
+
+class Resolver:
+    """Does the slow parts (reading data, building a model, tabulating a schedule) once for all the requests."""
+
+    def __init__(self, registry: Registry, data_folder: Path | None, machine: Machine) -> None:
+        self._registry, self._machine = registry, machine
+        self.splits = lru_cache(maxsize=1)(lambda data: prepare(data, data_folder, registry))
+        self._facts = cache(self._read)
+        self._objectives: dict[str, Objective] = {}
+        self._network = cache(self._examine)
+        self._strength = cache(self._tabulate)
+        self._departures = cache(lambda recipe: departures_from(recipe, registry))
+        self._warn_once = cache(log.warning)
+
+    def resolve(self, requests: Sequence[Request]) -> list[Run]:
+        """The distinct runs of these requests, each with all of its roles."""
+        runs: dict[str, Run] = {}
+        now = time.time_ns()
+        for index, request in enumerate(requests):
+            try:
+                self._add(request, (now, index), runs)
+            except InputError as error:
+                raise InputError(f"{request.recipe.name}: {error}") from None
+        return list(runs.values())
+
+    def _add(self, request: Request, order: tuple[int, int], runs: dict[str, Run]) -> None:
+        settings = request.settings
+        data = self._facts(settings.dataset, settings.normalize)
+        horizon, every = _horizon(settings, data.train)
+        strength, curve = self._strength(settings.schedule, horizon)
+        network = asked = self._network(settings.model, data.fingerprint, tuple(settings.retain.items()))
+        if strength.any() and not asked.targets:
+            raise InputError(f"model {settings.model.name} has no dropout layer for a schedule to act on")
+        drops = bool(strength.any()) and min(asked.targets.values()) < 1
+        if not drops:
+            plain = tuple((group, 1.0) for group in settings.retain)
+            network = self._network(_without_size_rule(settings.model), data.fingerprint, plain)
+
+        sized_by = {group: kept for group, kept in network.task.retain.items() if kept < 1} if network.source else None
+        train = settings.train
+        common: list[object] = [data.fingerprint, network.source, sized_by, horizon.steps, train.batch_size, every]
+        common += [train.precision, settings.augment, settings.normalize]
+        optimizer = settings.optimizer.model_dump(mode="json") | {"warmup": horizon.resolve(settings.optimizer.warmup)}
+        own = [REVISION, network.spec.model_dump(), [network.targets, curve] if drops else None, optimizer]
+        if network.source or network.loaded:
+            own += [FOREIGN_REVISION, network.loaded]
+        shape, identity = digest(common, network.structure), digest(common, own)
+
+        row = _row(request, data, asked)
+        derived = [key for key in row if key.startswith(("retain.", "model.loaded")) and key not in settings.flat()]
+        role = Role(
+            recipe=request.recipe.name,
+            settings=row,
+            derived=derived,
+            grid=grid_name(request.recipe.name, list(request.cell), row, derived),
+            cell=request.cell,
+            schedule=request.label,
+            curve=curve,
+            strengths=strength[np.linspace(0, len(strength) - 1, 201).astype(int)].astype(float).round(4).tolist(),
+            mean_strength=float(strength.mean(dtype=np.float64)),
+            unscheduled=asked.not_covered,
+            metrics=list(request.metrics),
+            departures=self._departures(request.recipe.name)(settings.flat()),
+            order=order,
+        )
+        for seed in request.seeds:
+            run = Run(digest(identity, seed), seed, settings, network, data, horizon, every, strength, shape)
+            require_room(run.memory, self._machine, settings.model.name)
+            runs.setdefault(run.id, run).roles.append(role)
+
+    def _tabulate(self, schedule: Spec, horizon: Horizon) -> tuple[NDArray[np.float32], str]:
+        function = self._registry.make("schedule", schedule)
+        table = tabulate(function, schedule.name, horizon, horizon.steps).astype(np.float32)
+        return table, digest(table.data)
+
+    def _read(self, data: Data, normalize: bool) -> DataFacts:
+        splits = self.splits(data)
+        self._objectives[splits.fingerprint] = splits.objective
+        return _facts(splits, normalize)
+
+    def _examine(self, spec: Spec, fingerprint: str, retain: Retain) -> Network:
+        network = examine(spec, self._objectives[fingerprint], dict(retain), self._registry, self._machine)
+        for remark in network.remarks:
+            self._warn_once(remark)
+        return network
+
+
+def _without_size_rule(model: Spec) -> Spec:
+    default = {"size_rule": "n"} if model.options.get("size_rule") == "n-theta" else {}
+    return Spec(name=model.name, options=model.options | default)
+
+
+def _row(request: Request, data: DataFacts, network: Network) -> dict[str, Any]:
+    row = {key: value for key, value in request.settings.flat().items() if not key.startswith("retain.")}
+    row |= {f"retain.{group}": kept for group, kept in network.groups.items()}
+    row |= {axis: value for axis, value in request.cell.items() if axis.startswith("schedule.")}
+    digests = {"dataset.content": data.fingerprint, "model.source": network.source, "model.loaded": network.loaded}
+    return row | {key: value for key, value in digests.items() if value}

@@ -1,0 +1,54 @@
+"""One run, ready to be packed, and what training it gives."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdrop_cli.base.durations import Horizon
+from cdrop_cli.recipe.schema import Settings
+from cdrop_cli.store.records import DataFacts, Record, Result, Role
+from cdrop_cli.store.scores import ExampleScores
+from cdrop_cli.study.memory import run_bytes
+from cdrop_cli.study.networks import Network
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    seed: int
+    settings: Settings
+    network: Network
+    data: DataFacts
+    horizon: Horizon
+    eval_every: int
+    strength: NDArray[np.float32]
+    shape: str
+    """Runs with the same shape can share a pack."""
+    roles: list[Role] = field(default_factory=list)
+
+    @property
+    def memory(self) -> int:
+        found = self.network.survey
+        return run_bytes(found.parameters, found.activations * self.settings.train.batch_size)
+
+    def record(self) -> Record:
+        settings = self.settings.document()
+        settings["train"]["seed"] = self.seed
+        return Record(
+            id=self.id,
+            seed=self.seed,
+            total_steps=self.horizon.steps,
+            settings=settings,
+            model=self.network.spec,
+            model_source=self.network.source,
+            task_retain=dict(self.network.task.retain),
+            data=self.data,
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    scores: ExampleScores | None = None
+    weights: bytes | None = None

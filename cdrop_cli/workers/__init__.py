@@ -1,0 +1,1 @@
+"""Training packs: the job, and the processes and clusters that run it."""

@@ -1,0 +1,120 @@
+"""Handing packs to workers and storing what comes back."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache
+
+from cdrop_cli.base.errors import InputError, describe
+from cdrop_cli.engine.machine import is_out_of_memory
+from cdrop_cli.store.records import Result
+from cdrop_cli.study.ledger import Ledger
+from cdrop_cli.study.packing import PackPlan
+from cdrop_cli.study.runs import Outcome, Run
+from cdrop_cli.workers.environment import Environment
+from cdrop_cli.workers.job import Event, Job
+from cdrop_cli.workers.local import Pending, Workers
+from cdrop_cli.workers.progress import Tracker
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Flight:
+    pack: PackPlan
+    runs: list[Run]
+    locks: ExitStack
+
+
+class Dispatcher:
+    """It is also the command's end of each job's `Link`."""
+
+    def __init__(
+        self, workers: Workers, ledger: Ledger, environment: Environment, tracker: Tracker, stopping: Callable[[], bool]
+    ) -> None:
+        self._workers, self._ledger, self._environment, self._tracker = workers, ledger, environment, tracker
+        self.stopping = stopping
+        self._queue: deque[PackPlan] = deque()
+        self._skipped: dict[str, tuple[PackPlan, int]] = {}
+        self._flights: dict[str, _Flight] = {}
+        self._pending: dict[Pending, str] = {}
+        self._note_once = cache(log.warning)
+
+    def run(self, packs: Sequence[PackPlan]) -> None:
+        self._queue.extend(packs)
+        try:
+            while self._launch():
+                landed = wait(self._pending, 0.1, FIRST_COMPLETED).done
+                self._workers.relay(self)
+                for pending in landed:
+                    with (flight := self._flights.pop(self._pending.pop(pending))).locks:
+                        self._land(flight, pending)
+                if landed and not self._queue:  # whoever held a skipped pack may have died since
+                    self._queue, self._skipped = deque(pack for pack, _ in self._skipped.values()), {}
+        finally:
+            self._workers.close()
+            for flight in self._flights.values():
+                flight.locks.close()
+        if self._skipped and not self.stopping():
+            log.warning(
+                "Another command is training %d of these runs.", sum(held for _, held in self._skipped.values())
+            )
+
+    def _launch(self) -> bool:
+        """Fill the free workers. Returns whether any job is under way."""
+        width = self._workers.width
+        while self._queue and len(self._pending) < width and not self.stopping():
+            pack = self._queue.popleft()
+            if pack.id in self._flights:  # its other runs are training here right now
+                self._skipped[pack.id] = pack, 0
+                continue
+            locks, runs, held = self._ledger.claim(pack)
+            if held:
+                self._skipped[pack.id] = pack, len(held)
+            if runs:
+                self._flights[pack.id] = _Flight(pack, runs, locks)
+                wanted = {run.id for run in runs}
+                job = Job(pack, wanted, self._environment, self._ledger.out.absolute(), self._ledger.keep_weights)
+                self._pending[self._workers.submit(job, self)] = pack.id
+            else:
+                locks.close()
+                self._tracker.land(pack, finished=not held)
+        return bool(self._pending)
+
+    def send(self, event: Event) -> None:
+        flight = self._flights.get(event.pack)
+        if event.kind == "note":
+            self._note_once(event.text)
+        elif event.kind == "resumed":
+            log.info("Resuming from step %s.", f"{event.step:,}")
+        elif flight and event.kind == "saved":
+            self._ledger.note_progress(flight.pack, flight.runs, event.step)
+        elif flight:
+            self._tracker.advance(flight.pack, event)
+
+    def _land(self, flight: _Flight, pending: Pending) -> None:
+        pack, error = flight.pack, pending.exception()
+        if error is None:
+            self._ledger.settle(pack, pending.result())
+            self._tracker.land(pack, finished=not self.stopping())
+            return
+        if isinstance(error, InputError):
+            raise error
+        died = isinstance(error, BrokenExecutor)
+        # After a first death, which may be preemption, a pack stays whole. Halving frees memory or isolates a fault.
+        again = pack.split(2) if len(pack.runs) > 1 else []
+        if died and not pack.attempts:
+            again = [replace(pack, attempts=1)]
+        self._tracker.land(pack, finished=not again)
+        if self.stopping():
+            return
+        if is_out_of_memory(error) and again:
+            self._note_once(f"Out of memory with {len(pack.runs)} runs in a pack; going on with half as many.")
+        self._queue.extendleft(reversed(again))
+        if not again:
+            reason = "its process was killed, perhaps for lack of memory" if died else describe(error)
+            self._note_once(f"A run failed: {reason}")
+            self._ledger.settle(pack, {run.id: Outcome(Result(status="failed", error=reason)) for run in flight.runs})

@@ -1,0 +1,53 @@
+"""Checking that a worker has the same code and data as the command that sends it work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cdrop_cli import __version__
+from cdrop_cli.base.digests import source_digest
+from cdrop_cli.base.errors import InputError
+from cdrop_cli.data.prepare import Splits, prepare
+from cdrop_cli.registry.discovery import Registry, load_registry
+from cdrop_cli.study.runs import Run
+
+_last_splits: dict[str, Splits] = {}
+
+
+def _release() -> str:
+    return f"{__version__} (code {source_digest('cdrop_cli')[:8]})"
+
+
+def remember(splits: Splits) -> None:
+    """Keep one data set for the next pack in this process."""
+    _last_splits.clear()
+    _last_splits[splits.fingerprint] = splits
+
+
+@dataclass(frozen=True)
+class Environment:
+    release: str
+    plugin_files: Sequence[Path]
+    data_folder: Path | None
+    """A worker that has no such folder uses its own default."""
+
+    @classmethod
+    def here(cls, registry: Registry, data_folder: Path | None) -> "Environment":
+        return cls(_release(), registry.files, data_folder and data_folder.absolute())
+
+    def enter(self, run: Run) -> tuple[Registry, Splits]:
+        """This process's registry and data for a run, if they are what the run was planned with."""
+        if _release() != self.release:
+            raise InputError(f"it has cdrop {_release()}, but this command has {self.release}")
+        registry = load_registry(file for file in self.plugin_files if file.exists())
+        model = run.network.spec.name
+        if registry.find("model", model).source != run.network.source:
+            raise InputError(f"its plugin for model {model} has different code")
+        splits = _last_splits.get(run.data.fingerprint)
+        if splits is None:
+            _last_splits.clear()
+            folder = self.data_folder if self.data_folder and self.data_folder.exists() else None
+            remember(splits := prepare(run.settings.dataset, folder, registry))
+        if splits.fingerprint != run.data.fingerprint:
+            raise InputError(f"its copy of data set {run.settings.dataset.source.name} has different content")
+        return registry, splits

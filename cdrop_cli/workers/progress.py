@@ -1,0 +1,76 @@
+"""How far a sweep has come."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cdrop_cli.dropout.schedules import retain_at
+from cdrop_cli.objectives.score import Score
+from cdrop_cli.study.packing import PackPlan
+from cdrop_cli.workers.job import Event
+
+
+@dataclass(frozen=True)
+class Progress:
+    fraction: float
+    """Of this command's work, by estimated cost."""
+    runs_done: int
+    runs: int
+    step: int
+    steps: int
+    """This and what follows describe the pack that has been training for longest."""
+    retain: tuple[float, float]
+    """The lowest and highest θ among its runs, in each run's most strongly dropped layer."""
+    score: Score
+    latest: Sequence[float] | None
+    """Its mean loss and score."""
+
+
+def rough_seconds(pack: PackPlan) -> float:
+    """A guess at a pack's time on one core, good enough to weigh packs against each other."""
+    run = pack.runs[0]
+    found, batch = run.network.survey, run.settings.train.batch_size
+    example = found.parameters * 2e-11 + found.activations * (5e-9 if found.convolutional else 1e-9)
+    examples = run.horizon.steps * (batch + (run.data.test + run.data.val) / run.eval_every / 3)
+    return run.horizon.steps * 1e-3 + len(pack.runs) * examples * example
+
+
+class Tracker:
+    def __init__(self, packs: Sequence[PackPlan], wanted: set[str], show: Callable[[Progress], None]) -> None:
+        self._show = show
+        self._cost = {
+            run.id: rough_seconds(pack) / len(pack.runs) for pack in packs for run in pack.runs if run.id in wanted
+        }
+        self._total = sum(self._cost.values())
+        self._runs, self._spent = len(self._cost), 0.0
+        self._flying: dict[str, tuple[PackPlan, Event]] = {}
+
+    def advance(self, pack: PackPlan, event: Event) -> None:
+        self._flying[pack.id] = pack, event
+        partly = sum(
+            self._cost.get(run.id, 0) * last.step / run.horizon.steps
+            for flying, last in self._flying.values()
+            for run in flying.runs
+        )
+        pack, event = next(iter(self._flying.values()))
+        retains = [
+            retain_at(min(run.network.targets.values(), default=1), float(run.strength[event.step]))
+            for run in pack.runs
+        ]
+        fraction, steps = (self._spent + partly) / self._total, pack.runs[0].horizon.steps
+        self._show(
+            Progress(
+                fraction,
+                self._runs - len(self._cost),
+                self._runs,
+                event.step,
+                steps,
+                (min(retains), max(retains)),
+                pack.runs[0].data.score,
+                event.latest,
+            )
+        )
+
+    def land(self, pack: PackPlan, finished: bool) -> None:
+        self._flying.pop(pack.id, None)
+        if finished:
+            self._spent += sum(self._cost.pop(run.id, 0) for run in pack.runs)

@@ -1,0 +1,108 @@
+import csv
+import io
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+
+from cdrop_cli.dropout.schedules import SCHEDULES
+from cdrop_cli.render.compose import compose
+from cdrop_cli.render.figures import results_figure
+from cdrop_cli.render.html import to_html
+from cdrop_cli.render.records import to_csv, to_json
+from cdrop_cli.render.text import to_latex, to_markdown, to_terminal
+from tests.made_up import write_idx_set
+from tests.stored import stored
+
+NASTY = r"=[red]<script>a_b|c&d%$\frac{$é猫"
+
+
+def report_with(*schedules, **options):
+    return compose(
+        [run for gain, name in enumerate(schedules) for run in stored(name, [90 + gain, 91 + gain**2 / 9], **options)]
+    )
+
+
+def on_terminal(report, width):
+    console = Console(file=io.StringIO(), width=width)
+    for part in to_terminal(report.tables(), width):
+        console.print(part)
+    return console.file.getvalue()
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_eight_schedules_fit_with_no_number_cut(width):
+    report = report_with(*SCHEDULES, settings={"dataset.name": "double-mnist"})
+    shown = on_terminal(report, width)
+    assert all(cell in shown for cell in report.results[0].body[0]) and "…" not in shown
+    assert all(name in shown for name in ("poly", "power", "switch", "annealed"))
+
+
+def test_a_users_text_stays_text_in_every_format():
+    report = report_with("constant", NASTY, recipe=NASTY)
+    assert NASTY in on_terminal(report, 200)
+    assert "<script>" not in to_html(report) and "&lt;script&gt;" in to_html(report)
+    assert [line["schedule"] for line in csv.DictReader(io.StringIO(to_csv(report)))] == ["constant", "'" + NASTY]
+    assert json.loads(to_json(report))["runs"][0]["recipe"] == NASTY
+    table = to_markdown(report.results).split("\n\n")[1]
+    assert len({len(re.findall(r"(?<!\\)\|", line)) for line in table.splitlines()}) == 1 and "<script>" not in table
+    assert r"a\_b\textbar{}c\&d\%\$\textbackslash{}frac\{" in to_latex(report.tables())
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
+def test_latex_compiles():
+    report = report_with(*SCHEDULES, NASTY, vals=[1, 2], settings={"model.size_rule": "n-theta"})
+    body = to_latex(report.tables())
+    Path("t.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_page_needs_nothing_else():
+    page = to_html(report_with("none", "constant", "curriculum"))
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 2
+    assert all(f"<h2>{part}</h2>" in page for part in ("Results", "Verdict", "Curves", "Settings"))
+
+
+def test_each_kind_of_sweep_gets_its_figure():
+    def y_labels(report):
+        return [axes.get_ylabel() for axes in results_figure(report).axes]
+
+    assert y_labels(report_with("none", "constant")) == ["test accuracy (%)"]
+    assert y_labels(report_with("constant", "switch(at=10ep)")) == [
+        "retain probability θ(t)",
+        "training loss",
+        "test accuracy (%)",
+    ]
+    lines = compose([run for size in (1, 2, 3) for run in stored("constant", [size, 9], cell={"model.width": size})])
+    assert results_figure(lines).axes[0].lines[0].get_ydata().tolist() == [5, 5.5, 6]
+    bars = compose([run for name in "ab" for run in stored("constant", [2, 4], cell={"model.activation": name})])
+    assert [bar.get_height() for bar in results_figure(bars).axes[0].patches] == [3, 3]
+
+
+def test_published_figures_stand_beside_ours_with_what_differs(cdrop, tmp_path):
+    write_idx_set(tmp_path / "data")
+    write_idx_set(tmp_path / "data", "EMNIST", ("emnist-balanced-train", "emnist-balanced-test"), classes=47)
+    small = ["--set=train.epochs=1", "--set=sweep.seeds=1", "--set=model.width=8", "--set=train.precision=fp32"]
+    cdrop("sweep", "mnist-mlp", "emnist-optimizers", "emnist-rate", *small)
+    shown = " ".join(cdrop("report", "--published").stdout.split())
+    assert "published 98.67 +0.38 +0.04 +0.36† (-5.3%)" in shown and "published 77.3 81.1 79.3" in shown
+    assert "model.width is 8, not 2000; train.epochs is 1, not 150" in shown and "not the official copy" in shown
+    assert "4.18" not in shown and "comparable only at the same length" in shown
+
+
+def test_long_labels_wrap_and_leave_the_verdicts_numbers_whole():
+    cells = [
+        {"model.activation": "a rather long name for " + name, "model.depth": depth}
+        for name in "ab"
+        for depth in (1, 2)
+    ]
+    runs = [run for gain, cell in enumerate(cells) for run in stored("constant", [gain, 2 * gain, 9], cell=cell)]
+    report = compose(runs, baseline=("activation", "a rather long name for a"))
+    assert all(cell in on_terminal(report, 80) for line in report.verdict.table().body for cell in line[2:-1])
