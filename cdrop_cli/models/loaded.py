@@ -1,6 +1,11 @@
-"""Telling which of a model's initial weights come from a file, so that editing the file trains new runs."""
+"""Telling what a model takes from files, so that editing one of them trains new runs."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from cdrop_cli.base.digests import digest
 from cdrop_cli.base.options import Spec
@@ -8,15 +13,51 @@ from cdrop_cli.models.build import build
 from cdrop_cli.models.task import Task
 from cdrop_cli.registry.discovery import Registry
 
+_INEXACT = {"cos", "erf", "erfinv", "exp", "linspace", "log", "logspace", "normal", "pow", "randn", "rpow", "sin"}
+"""Functions that fill tables, and whose last bits vary between processors."""
+
+
+class _OtherProcessor(TorchFunctionMode):
+    """Shifts what the inexact functions give, so that a table computed with them does not pass for a loaded one."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.__name__.strip("_") in _INEXACT and isinstance(result, Tensor) and result.is_floating_point():
+            result.detach().mul_(1 + 2**-7)
+        return result
+
 
 def loaded_digest(spec: Spec, task: Task, registry: Registry) -> str | None:
-    """A digest of the weights that no seed changes. Drawn ones are left out: their last bits vary between machines."""
+    """A digest of the files that a plugin reads for this model, and of the weights that no seed or processor changes.
+
+    The weights stand in for files that are opened outside Python, as safetensors does it. None if there are neither.
+    """
     if registry.find("model", spec.name).source is None and not spec.options.get("pretrained"):
         return None
-    first, second = (build(spec, task, seed, registry).state_dict() for seed in (0, 1))
-    fixed = [
-        tensor
-        for name, tensor in first.items()
-        if torch.equal(tensor, second[name]) and tensor.numel() and (tensor != tensor.flatten()[0]).any()
-    ]
-    return digest(*(tensor.float().contiguous().numpy().data for tensor in fixed)) if fixed else None
+    first = _digests(build(spec, task, 0, registry))
+    with _OtherProcessor():
+        model = build(spec, task, 1, registry)
+    second = _digests(model)
+    fixed = {name: value for name, value in first.items() if second.get(name) == value}
+    files = registry.digests_of_reads(spec, task)
+    return digest(files, fixed) if files or fixed else None
+
+
+def _digests(model: nn.Module) -> dict[str, str]:
+    """By name, of the tensors that are not plain zeros or ones."""
+    return {
+        name: digest(tensor.contiguous().view(-1).view(torch.uint8).numpy().data)
+        for name, tensor in _tensors(model)
+        if tensor.any() and not (tensor == 1).all()
+    }
+
+
+def _tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """Not the `state_dict`, which leaves out some buffers and all plain attributes, and can hold any object."""
+    for prefix, module in model.named_modules():
+        held = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False), *vars(module).items()]
+        for name, value in held:
+            if isinstance(value, Tensor) and not value.is_meta:
+                yield f"{prefix}.{name}", value.detach().cpu().to_dense()

@@ -2,22 +2,21 @@
 
 import inspect
 import logging
-import sys
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import pluggy
 
-from cdrop_cli.base.digests import digest, source_digest
 from cdrop_cli.base.errors import InputError, describe, unknown
 from cdrop_cli.base.options import Section, Spec, normal_name, options_of, validate
 from cdrop_cli.registry import builtin, hooks
+from cdrop_cli.registry.code import PluginCode, load_installed
+from cdrop_cli.registry.files import IMPORTING, PluginFiles
 from cdrop_cli.registry.hooks import Factory
 
 Category = Literal["schedule", "model", "dataset"]
@@ -31,7 +30,8 @@ class Entry:
     name: str
     factory: Factory
     plugin: str
-    module: str
+    code: PluginCode | None
+    """None for a built-in."""
 
     @property
     def options(self) -> type[Section]:
@@ -43,8 +43,8 @@ class Entry:
 
     @property
     def source(self) -> str | None:
-        """A digest of a plugin's code; None for a built-in."""
-        return None if self.plugin == BUILT_IN else source_digest(self.module)
+        """A digest of a plugin's code, with the user's own modules that it imports; None for a built-in."""
+        return self.code.source if self.code else None
 
 
 class Registry:
@@ -52,21 +52,27 @@ class Registry:
         self.files = tuple(files)
         self.broken: dict[str, str] = {}
         self._entries: dict[Category, list[Entry]] = {}
+        self._code: dict[str, PluginCode] = {}
+        self._plugin_files = PluginFiles(self.files)
         self._manager = pluggy.PluginManager("cdrop")
         self._manager.add_hookspecs(hooks)
         self._manager.register(builtin, BUILT_IN)
         for point in entry_points(group="cdrop"):
             try:
-                self._register(point.load(), point.name)
+                self._register(point.name, *load_installed(point))
             except (Exception, SystemExit) as error:
                 self._report(point.name, error)
         for file in self.files:
             try:
-                self._register(_import_file(file), file.name)
+                self._register(file.name, *self._plugin_files.load(file))
             except (Exception, SystemExit) as error:  # asked for by name, so going on without it would mislead
                 raise InputError(f"plugin file {file} cannot be loaded: {describe(error)}") from error
 
-    def _register(self, plugin: object, name: str) -> None:
+    @property
+    def is_stale(self) -> bool:
+        return bool(self.files) and self._plugin_files.is_stale
+
+    def _register(self, name: str, plugin: object, code: PluginCode) -> None:
         while self._manager.has_plugin(name):
             name += "'"
         self._manager.register(plugin, name)
@@ -75,6 +81,11 @@ class Registry:
         except pluggy.PluginValidationError:
             self._manager.unregister(name=name)
             raise
+        self._code[name] = code
+
+    def _make_current(self) -> None:
+        if self.files:
+            self._plugin_files.make_current()
 
     def _report(self, plugin: str, error: BaseException) -> None:
         self.broken[plugin] = describe(error)
@@ -87,14 +98,18 @@ class Registry:
     def entries(self, category: Category) -> list[Entry]:
         if category not in self._entries:
             found = self._entries[category] = []
+            self._make_current()
             # Each plugin is called on its own, so that one which raises takes no other down with it.
             for hook in getattr(self._manager.hook, f"cdrop_{category}s").get_hookimpls():
                 try:
+                    code = self._code.get(hook.plugin_name)
+                    with code.in_hook() if code else nullcontext():
+                        factories = hook.function() or {}
                     offered = [
-                        Entry(category, normal_name(name), factory, hook.plugin_name, hook.function.__module__)
-                        for name, factory in (hook.function() or {}).items()
+                        Entry(category, normal_name(name), factory, hook.plugin_name, code)
+                        for name, factory in factories.items()
                     ]
-                    if hook.plugin_name != BUILT_IN:
+                    if code:
                         for entry in offered:
                             _ = entry.options  # a signature that cannot be read shows up here
                     found += offered
@@ -123,12 +138,22 @@ class Registry:
         """Call a factory. What it raises on its options or data is bad input."""
         entry = self.find(category, spec.name)
         options = dict(validate(entry.options, spec.options, category))
+        self._make_current()
+        model = repr((spec, *first)) if category == "model" else None
         try:
-            return entry.factory(*first, **options)
+            with entry.code.in_factory(model) if entry.code else nullcontext():
+                return entry.factory(*first, **options)
         except (InputError, MemoryError):
             raise
         except Exception as error:
             raise InputError(f"{category} {spec.name}: {describe(error)}") from error
+
+    def digests_of_reads(self, model: Spec, task: object) -> list[tuple[str, str]]:
+        """Of the files that a plugin read for a model that has been made twice."""
+        for category in get_args(Category):  # every hook has run, whichever of them this process needs
+            self.entries(category)
+        code = self.find("model", model.name).code
+        return code.digests_of_reads(repr((model, task))) if code else []
 
     def label(self, schedule: Spec) -> str:
         """A schedule's name, with the options that differ from their defaults: `poly(degree=3)`."""
@@ -141,26 +166,18 @@ class Registry:
         return f"{schedule.name}({', '.join(changed)})" if changed else schedule.name
 
 
-def _import_file(file: Path) -> ModuleType:
-    name = f"cdrop_plugin_{digest(str(file), file.read_bytes())}"
-    spec = spec_from_file_location(name, file)
-    if spec is None:
-        raise InputError("it is not a .py file")
-    module = sys.modules[name] = module_from_spec(spec)
-    # Compiled from the source itself: cached bytecode can miss an edit made within the same second.
-    exec(compile(file.read_bytes(), file, "exec"), module.__dict__)
-    return module
-
-
 @cache
-def _registry(files: tuple[Path, ...], contents: tuple[bytes, ...]) -> Registry:
+def _registry(files: tuple[Path, ...]) -> Registry:
     return Registry(files)
 
 
 def load_registry(files: Iterable[str | Path] = ()) -> Registry:
-    """The registry with these plugin files, loaded again only when one of them has changed."""
+    """The registry with these plugin files, loaded again when they, or what they import or read, have changed."""
     paths = tuple(dict.fromkeys(Path(file).expanduser().resolve() for file in files))
     for path in paths:
         if not path.is_file():
             raise InputError(f"plugin file {path} does not exist")
-    return _registry(paths, tuple(path.read_bytes() for path in paths))
+    with IMPORTING:
+        if _registry(paths).is_stale:
+            _registry.cache_clear()
+        return _registry(paths)
