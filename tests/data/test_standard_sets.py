@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torchvision
+from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -126,6 +127,8 @@ def mirror(monkeypatch):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if server.fault == "gone" or self.path[1:] not in files:
+                return self.send_error(404)
             server.requests += "Method" not in self.headers  # torchvision first asks only for redirects
             content = files[self.path[1:]]
             self.send_response(200)
@@ -140,7 +143,7 @@ def mirror(monkeypatch):
             pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.fault, server.requests, server.handle_error = None, 0, lambda *_: None
+    server.fault, server.requests, server.files, server.handle_error = None, 0, files, lambda *_: None
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/"])
     checksums = [(name, hashlib.md5(content).hexdigest()) for name, content in files.items()]
@@ -155,10 +158,42 @@ def test_two_at_once_download_once(mirror, tmp_path):
     assert mirror.requests == 4
 
 
-@pytest.mark.parametrize("fault", ["html", "cut", "stall"])
-def test_a_failed_download_says_what_to_do_and_leaves_no_half_copy(mirror, tmp_path, monkeypatch, fault):
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("html", "corrupted"), ("cut", "corrupted"), ("stall", "timed out"), ("gone", "404")]
+)
+def test_a_failed_download_says_what_to_do_and_leaves_no_half_copy(mirror, tmp_path, monkeypatch, fault, cause):
     monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.2)
     mirror.fault = fault
-    with pytest.raises(InputError, match=r"Fetch it from https://.*MNIST/raw/train-images"):
+    with pytest.raises(InputError, match=rf"{cause}.*Fetch it from https://.*MNIST/raw/train-images"):
         DATASETS["mnist"](tmp_path)
-    assert not list(tmp_path.rglob("*ubyte*"))
+    assert not list(tmp_path.rglob("*ubyte*")) and not list(tmp_path.glob(".download-*"))
+
+
+def test_a_file_that_arrived_whole_is_kept_and_not_fetched_again(mirror, data, tmp_path, monkeypatch):
+    contents = {split: (data / f"{split}_32x32.mat").read_bytes() for split in ("train", "test")}
+    for split, content in contents.items():
+        name = f"{split}_32x32.mat"
+        place = [f"http://127.0.0.1:{mirror.server_port}/{name}", name, hashlib.md5(content).hexdigest()]
+        monkeypatch.setitem(torchvision.datasets.SVHN.split_list, split, place)
+    mirror.files["train_32x32.mat"] = contents["train"]
+    with pytest.raises(InputError, match=r"404.*so that the folder has test_32x32.mat$"):
+        DATASETS["svhn"](tmp_path)
+    mirror.files["test_32x32.mat"] = contents["test"]
+    assert len(DATASETS["svhn"](tmp_path).labels) == 40 and mirror.requests == 2
+
+
+@pytest.mark.parametrize("fetched_by_hand", [False, True])
+def test_what_a_killed_download_left_is_removed(mirror, tmp_path, fetched_by_hand):
+    (draft := tmp_path / ".download-x1y2/MNIST").mkdir(parents=True)
+    (draft / "half.gz").write_bytes(b"half")
+    if fetched_by_hand:
+        write_idx_set(tmp_path)
+    DATASETS["mnist"](tmp_path)
+    assert not draft.parent.exists()
+
+
+def test_a_download_that_is_under_way_is_left_alone(data):
+    (draft := data / ".download-x1y2").mkdir()
+    with FileLock(data / ".download.lock"):
+        DATASETS["mnist"](data)
+    assert draft.exists()
