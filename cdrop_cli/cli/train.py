@@ -32,7 +32,7 @@ def train(
     )
     from cdrop_cli.analysis.rows import gather
     from cdrop_cli.cli.progress import progress_display
-    from cdrop_cli.objectives.metrics import METRICS
+    from cdrop_cli.objectives.metrics import METRICS, measure
     from cdrop_cli.render.caveats import IMBALANCED, caveats
     from cdrop_cli.render.labels import number
 
@@ -40,16 +40,25 @@ def train(
         runs = finish_sweep(planned, show)
     if not runs or runs[0].record.result.weights is None:
         for run in runs:
-            note(
-                f"error: the run in {run.folder} is {run.status}: {run.record.result.error or 'it has no weights yet'}"
-            )
+            cause = "training it again gave no weights" if run.status == "done" else "it has no weights yet"
+            note(f"error: the run in {run.folder} is {run.status}: {run.record.result.error or cause}")
         raise typer.Exit(1)
     (run,), (row,) = runs, gather(runs)
     typer.echo(f"{row.recipe}: {next(iter(row.arms))}, seed {run.record.seed}, {run.record.result.steps:,} steps")
     shown, score = [row.default_metric, *row.metrics, "peak-val"], row.data.score
     if row.data.imbalance >= IMBALANCED:
         shown.append("balanced")
-    for name in filter(run.metrics.__contains__, dict.fromkeys(shown)):
+    of_weights = measure(run.record.result.weights_curves or run.record.result.curves, score)
+    differences = []
+    for name in filter(of_weights.__contains__, dict.fromkeys(shown)):
         metric = METRICS[name]
-        typer.echo(f"  {name:17}{number(run.metrics[name], metric.decimals(score)):>6}  {metric.meaning(score)}")
+        own, stored = (number(values[name], metric.decimals(score)) for values in (of_weights, run.metrics))
+        typer.echo(f"  {name:17}{own:>6}  {metric.meaning(score)}")
+        if own != stored:
+            differences.append(f"{name} {stored}")
+    if differences:
+        typer.echo(
+            f"These are the kept weights' own scores. Reports keep the run's first result ({', '.join(differences)}), "
+            "from a training whose sums were rounded differently."
+        )
     typer.echo("\n".join([*caveats([row]), f"Run folder: {run.folder}"]))

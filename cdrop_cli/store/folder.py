@@ -44,6 +44,11 @@ class RunFolder:
             return None
         return ExampleScores.from_bytes(self._checked(SCORES, record.result.scores))
 
+    def check_scores(self, record: Record) -> None:
+        """Raise `Damaged` as `scores` would, without unpacking them."""
+        if record.result.scores is not None:
+            self._checked(SCORES, record.result.scores)
+
     def _checked(self, name: str, checksum: str) -> bytes:
         try:
             content = (self.path / name).read_bytes()

@@ -17,9 +17,9 @@ def record_from_format_1(record: Json) -> Json:
 
 
 def roles_from_format_1(document: Json) -> Json:
-    """Nothing says which of a row's rates the recipe gave, so all count as the model's unless an axis moves them."""
+    """Nothing says which of a row's rates the recipe gave, so a plugin's count as its own unless an axis moves them."""
     for role in document["roles"]:
-        rates = [key for key in role["settings"] if key.startswith("retain.")]
+        rates = [key for key in role["settings"] if key.startswith("retain.") and "model.source" in role["settings"]]
         role["derived"] = [key for key in rates if not any(key in axis for axis in role["cell"])]
-        role["grid"] = grid_name(role["recipe"], list(role["cell"]), role["settings"], derived=[])
+        role["grid"] = grid_name(role["recipe"], list(role["cell"]), role["settings"], role["derived"])
     return document

@@ -15,6 +15,7 @@ from cdrop_cli.store.records import Record, Result
 from cdrop_cli.study.packing import PackPlan, plan_packs
 from cdrop_cli.study.runs import Outcome, Run
 
+_FINISHED = ("done", "diverged")
 log = logging.getLogger(__name__)
 
 
@@ -30,7 +31,7 @@ class Ledger:
         """A finished run of format 1 lacks scores for each example. It stays, and its successor gets a new folder."""
         successor = replace(run, id=f"{run.id}-2")
         older = self._stored(run)
-        is_taken = older is not None and older.format == 1 and older.result.status == "done"
+        is_taken = older is not None and older.format == 1 and older.result.status in _FINISHED
         return successor if is_taken or self.folder(successor).path.exists() else run
 
     def _stored(self, run: Run, tell: bool = False) -> Record | None:
@@ -41,8 +42,17 @@ class Ledger:
                 log.warning("%s; the run is trained again.", error)
             return None
 
-    def _needs_training(self, run: Run, record: Record | None) -> bool:
-        if record is None or record.result.status == "partial":
+    def _has_scores(self, run: Run, record: Record, tell: bool = False) -> bool:
+        try:
+            self.folder(run).check_scores(record)
+        except Damaged as error:
+            if tell:
+                log.warning("%s; the run is trained again.", error)
+            return False
+        return True
+
+    def _needs_training(self, run: Run, record: Record | None, tell: bool = False) -> bool:
+        if record is None or record.result.status == "partial" or not self._has_scores(run, record, tell):
             return True
         if record.result.status == "done" and self.keep_weights:
             try:
@@ -55,7 +65,7 @@ class Ledger:
         """Pack the runs that are missing, unfinished or failed. Writes nothing."""
         records = {run.id: record for run in runs if (record := self._stored(run, tell=True))}
         failed = {run_id for run_id, record in records.items() if record.result.status == "failed"}
-        self.wanted = failed | {run.id for run in runs if self._needs_training(run, records.get(run.id))}
+        self.wanted = failed | {run.id for run in runs if self._needs_training(run, records.get(run.id), tell=True)}
         return plan_packs(runs, self.wanted, records, machine) if self.wanted else []
 
     def enter(self, runs: Sequence[Run], machine: Machine) -> list[PackPlan]:
@@ -99,19 +109,34 @@ class Ledger:
             log.debug("The step of a checkpoint could not be recorded.")
 
     def settle(self, pack: PackPlan, outcomes: dict[str, Outcome]) -> None:
-        """Store outcomes. A finished run that is trained again for its weights keeps its result until they exist."""
+        """Store outcomes. A finished result stays as it is, unless its scores are lost."""
         finished = []
         for run in pack.runs:
             if outcome := outcomes.get(run.id):
                 status, stored = outcome.result.status, self._stored(run)
-                if status == "done" or not (stored and stored.result.status == "done"):
+                if stored is None or stored.result.status != "done":
                     self._write(run, pack, outcome)
-                if status in ("done", "diverged"):
+                elif status == "done":
+                    self._complete(run, pack, stored, outcome)
+                if status in _FINISHED:
                     finished.append(run)
         if finished:
             with store_lock(self.out):
                 for run in finished:
                     self.folder(run).tidy()
+
+    def _complete(self, run: Run, pack: PackPlan, stored: Record, outcome: Outcome) -> None:
+        """Give a finished run what it was trained again for. Another pack rounds its sums differently."""
+        old, new = stored.result, outcome.result
+        if not self._has_scores(run, stored):  # curves and scores must come from one training
+            if old.weights and outcome.weights is None:
+                new = new.model_copy(
+                    update={"weights": old.weights, "weights_curves": old.weights_curves or old.curves}
+                )
+            self._write(run, pack, replace(outcome, result=new))
+        elif outcome.weights is not None:
+            old.weights_curves = new.curves
+            self.folder(run).write(stored, outcome.weights)
 
     def _write(self, run: Run, pack: PackPlan, outcome: Outcome) -> None:
         record = run.record().model_copy(update={"placement": pack.placement, "result": outcome.result})

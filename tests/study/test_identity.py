@@ -72,12 +72,13 @@ def test_a_changed_recipe_gets_a_row_of_its_own(cdrop, tiny):
     assert "steps=20" in shown and "steps=30" in shown and "; 2 seeds" in shown
 
 
-def test_a_run_without_weights_is_trained_again_when_they_are_asked_for(cdrop, tiny):
-    run_sweep(tiny())
+def test_asking_for_weights_trains_again_and_changes_no_result(cdrop, tiny):
+    results = run_sweep(tiny())
     assert not list(Path().rglob("weights.safetensors"))
     assert "1 run to train" in cdrop("train", tiny()).stderr
     assert "Nothing to train" in cdrop("train", tiny()).stderr
     assert "7 runs to train" in cdrop("sweep", tiny(), "--keep-weights").stderr
+    assert len(list(Path().rglob("weights.safetensors"))) == 8 and load_results() == results
 
 
 def packs_on(machine, recipe, *overrides):
