@@ -17,6 +17,28 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
 
 
+def striped(labels, side=8, seed=0):
+    """Easy images: dark noise, with a bright row that tells the class."""
+    images = noise(len(labels), side, side, seed=seed) // 4
+    images[np.arange(len(labels)), 3 * np.asarray(labels)] += 190
+    return images
+
+
+def put(path, pixels, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+
+
+def folds_of(**dataset):
+    """The splits of each fold of a recipe's `dataset` section."""
+    from cdrop_cli.data.prepare import partition
+    from cdrop_cli.recipe.settings import read_settings
+    from cdrop_cli.registry.discovery import load_registry
+
+    data = read_settings({"dataset": dataset, "model": "mlp"}, Path.cwd(), load_registry()).dataset
+    return list(map(partition(data, None, load_registry()).cut, range(data.folds)))
+
+
 def idx_bytes(array):
     return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.astype(np.uint8).tobytes()
 

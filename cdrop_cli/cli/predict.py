@@ -25,6 +25,7 @@ def predict(
     plugins: Plugins = None,
 ) -> None:
     """Classify images with a trained run."""
+    from cdrop_cli.data.sources.names import as_text
     from cdrop_cli.study import trained
 
     answers = zip(images, trained.predict(run, images, plugins or ()), strict=True)
@@ -36,4 +37,6 @@ def predict(
         typer.echo(json.dumps(records, indent=2))
         return
     for image, ranked in answers:
-        typer.echo(f"{image}: " + ", ".join(f"{name} {probability:.1%}" for name, probability in ranked[:top]))
+        typer.echo(
+            f"{as_text(str(image))}: " + ", ".join(f"{name} {probability:.1%}" for name, probability in ranked[:top])
+        )

@@ -1,1 +1,1 @@
-"""Data sets as uint8 arrays, and their splits."""
+"""Data sets as arrays, and their splits."""

@@ -47,6 +47,8 @@ class Backbone(nn.Module):
 
 def features_of(images: Array, name: str) -> Array:
     """N×D features of uint8 images, computed once and cached."""
+    if (channels := images.shape[3]) not in (1, 3):
+        raise InputError(f"dataset.features: {name} takes grey or RGB images, but these have {channels} channels")
 
     def compute() -> Array:
         device = "cuda" if torch.cuda.is_available() else "cpu"

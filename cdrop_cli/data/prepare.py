@@ -1,18 +1,27 @@
 """From a recipe's `dataset` section to the examples that a run sees."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from pathlib import Path
+
+import numpy as np
 
 from cdrop_cli.base.digests import digest
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.cache import default_data_folder
-from cdrop_cli.data.dataset import Array, Examples, checked
-from cdrop_cli.data.splits import split, with_noise
+from cdrop_cli.data.dataset import Array, Dataset, Examples, checked_parts
+from cdrop_cli.data.groups import by_key, find_copies, has_groups, kept_apart, merged
+from cdrop_cli.data.levels import fit_levels, to_bytes
+from cdrop_cli.data.splits import Places, divide, with_noise
 from cdrop_cli.objectives.images import FeatureClassification, ImageClassification
+from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.objectives.objective import Moments, Objective
-from cdrop_cli.recipe.schema import Data
+from cdrop_cli.recipe.schema import Data, Sampling
 from cdrop_cli.registry.discovery import Registry
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,9 +32,9 @@ class Splits:
     test: Examples
     objective: Objective
     test_ids: Array
-    """Each test example's place in the data set, whose own test split is numbered after the rest."""
+    """Each test example's place in the data set, whose own test split is numbered after its training split."""
     test_groups: Array | None = None
-    """The same number for test examples that belong together."""
+    """The same number for test examples that belong together, in every fold."""
     image_shape: tuple[int, int, int] = (0, 0, 0)
     """Height, width and channels of the images, before features replace them."""
     fingerprint: str = ""
@@ -34,56 +43,146 @@ class Splits:
     note: str | None = None
     true_labels: Array | None = None
     """Of the training images, before any noise."""
+    copies: int = 0
+    """Examples that were left out because a held-out split has a copy of them."""
+    levels: Levels = field(default_factory=Levels)
 
     @cached_property
     def moments(self) -> Moments:
         return self.objective.moments(self.train.inputs)
 
 
-def prepare(data: Data, data_folder: Path | None, registry: Registry) -> Splits:
+@dataclass(frozen=True)
+class Partition:
+    """A data set, read and divided. A fold's examples are copied out only when they are asked for."""
+
+    data: Data
+    cut: Callable[[int], Splits]
+
+
+def _take(parts: Sequence[Array], places: Array) -> Array:
+    """From the parts as if they were joined. One that is taken whole is not copied, so it can stay memory-mapped."""
+    pieces, start = [], 0
+    for part in parts:
+        inside = places[(places >= start) & (places < start + len(part))] - start
+        if len(inside):
+            pieces.append(part if len(inside) == len(part) else part[inside])
+        start += len(part)
+    return pieces[0] if len(pieces) == 1 else np.concatenate([parts[0][:0], *pieces])
+
+
+def _own_places(parts: dict[str, Examples], pooled: bool) -> Places:
+    ends = np.cumsum([len(part) for part in parts.values()])
+    places = {name: np.arange(end - len(part), end) for (name, part), end in zip(parts.items(), ends, strict=True)}
+    train, val, test = (places.get(name, np.arange(0)) for name in ("training", "validation", "test"))
+    return Places(np.concatenate([train, test]), val, test[:0]) if pooled else Places(train, val, test)
+
+
+def _count(places: Places) -> int:
+    return sum(map(len, places))
+
+
+class _Divided:
+    """All of a data set's examples in one numbering, with the places of each fold's splits among them."""
+
+    def __init__(self, dataset: Dataset, sampling: Sampling) -> None:
+        parts, names = checked_parts(dataset)
+        self._sampling, self._standard = sampling, dataset.standard
+        self._classes = [str(name) for name in dataset.classes]
+        self._images = [part.inputs for part in parts.values()]
+        self._labels = np.concatenate([part.labels for part in parts.values()])
+        self._shape = self._images[0].shape[1:]
+        self._source = digest(self._shape, *(images.ravel().data for images in self._images))
+        self._features: dict[Levels, list[Array]] = {}
+
+        copies = np.arange(len(self._labels)) if dataset.standard else find_copies(self._images, self._labels)
+        self._grouping = copies if names is None else merged(copies, by_key(names))
+        given = _own_places(parts, pooled=sampling.folds is not None)
+        without_copies = kept_apart(given, copies)
+        self._own = kept_apart(without_copies, self._grouping)
+        self._copies = _count(given) - _count(without_copies)
+        notes = [dataset.note]
+        if strays := _count(without_copies) - _count(self._own):
+            notes.append(f"{strays:,} images were left out because their group is also in a held-out split")
+        self._note = "; ".join(filter(None, notes)) or None
+
+    @cached_property
+    def divisions(self) -> list[Places]:
+        groups = self._grouping if has_groups(self._grouping) else None
+        return divide(self._labels, self._own, self._sampling, groups)
+
+    @cached_property
+    def _tests_groups(self) -> bool:
+        return has_groups(self._grouping[np.concatenate([places.test for places in self.divisions])])
+
+    def cut(self, fold: int) -> Splits:
+        places, sampling = self.divisions[fold], self._sampling
+        inputs = [_take(self._images, index) for index in places]
+        levels = Levels() if self._standard else fit_levels(inputs[0])
+        inputs = [to_bytes(images, levels) for images in inputs]
+        labels = [self._noisy(places.train, 3), self._noisy(places.val, 4), self._labels[places.test]]
+        test_groups = self._grouping[places.test] if self._tests_groups else None
+
+        # Features differ in their last bits between machines, so the fingerprint covers their images and their name.
+        content: list[object] = [self._shape, self._classes, sampling.features]
+        for images, targets in zip(inputs, labels, strict=True):
+            content += [len(targets), images.ravel().data, targets.data]
+        # A run also records these, so one that differs in them cannot stand in for it.
+        if sampling.folds or self._copies or test_groups is not None:
+            content += [self._source, fold, sampling.folds, self._grouping.data]
+        if levels.stretched:
+            content.append(levels.model_dump())
+        fingerprint = digest(*content)
+
+        objective: Objective = ImageClassification(self._shape, self._classes)
+        if sampling.features:
+            inputs = [_take(self._encoded(sampling.features, levels), index) for index in places]
+            objective = FeatureClassification(inputs[0].shape[1], self._classes)
+        train, val, test = map(Examples, inputs, labels)
+        return Splits(
+            train,
+            val,
+            test,
+            objective,
+            test_ids=places.test,
+            test_groups=test_groups,
+            image_shape=self._shape,
+            fingerprint=fingerprint,
+            source=self._source,
+            note=self._note,
+            true_labels=self._labels[places.train],
+            copies=self._copies,
+            levels=levels,
+        )
+
+    def _noisy(self, places: Array, stream: int) -> Array:
+        seed = [self._sampling.split_seed, stream]
+        return with_noise(self._labels[places], self._sampling.label_noise, len(self._classes), seed)
+
+    def _encoded(self, name: str, levels: Levels) -> list[Array]:
+        from cdrop_cli.data.features import features_of
+
+        if levels not in self._features:
+            self._features[levels] = [features_of(to_bytes(images, levels), name) for images in self._images]
+        return self._features[levels]
+
+
+def partition(data: Data, data_folder: Path | None, registry: Registry) -> Partition:
     folder = Path(data.folder) if data.folder else data_folder or default_data_folder()
     dataset, sampling = registry.make("dataset", data.source, folder), data.sampling
     try:
-        pool, own_test = checked(dataset)
+        divided = _Divided(dataset, sampling)
     except InputError as error:
         raise InputError(f"dataset {data.source.options.get('path', data.source.name)}: {error}") from None
-    train_index, val_index, test_index = split(pool.labels, own_test.labels if own_test else None, sampling)
+    if sampling.val_size and dataset.val_images is not None:
+        log.info("The data set's own validation split is used whole, in place of val_size.")
+    if sampling.folds and dataset.test_images is not None:
+        log.info("The folds are drawn from the data set's training and test splits together.")
+    if sampling.folds:
+        return Partition(data, lru_cache(maxsize=1)(divided.cut))
+    # Cut at once, so that the rest of the data set can be freed.
+    return Partition(data, [divided.cut(0)].__getitem__)
 
-    def noisy(examples: Examples, stream: int) -> Examples:
-        seed = [sampling.split_seed, stream]
-        return Examples(examples.inputs, with_noise(examples.labels, sampling.label_noise, len(dataset.classes), seed))
 
-    def cut(pool: Examples, own_test: Examples | None) -> list[Examples]:
-        return [noisy(pool[train_index], 3), noisy(pool[val_index], 4), (own_test or pool)[test_index]]
-
-    parts, image_shape = cut(pool, own_test), pool.inputs.shape[1:]
-    classes = [str(name) for name in dataset.classes]
-    # Features differ in their last bits between machines, so the fingerprint covers their images and their name.
-    content = [piece for part in parts for piece in (len(part), part.inputs.ravel().data, part.labels.data)]
-    fingerprint = digest(image_shape, classes, sampling.features, *content)
-    source = digest(image_shape, *(part.inputs.ravel().data for part in (pool, own_test) if part))
-    objective: Objective = ImageClassification(image_shape, classes)
-    if name := sampling.features:
-        from cdrop_cli.data.features import features_of
-
-        def encoded(examples: Examples) -> Examples:
-            return Examples(features_of(examples.inputs, name), examples.labels)
-
-        del parts, content
-        parts = cut(encoded(pool), encoded(own_test) if own_test else None)
-        objective = FeatureClassification(parts[0].inputs.shape[1], classes)
-    test_ids = test_index + (len(pool) if own_test else 0)
-    train, val, test = parts
-    return Splits(
-        train,
-        val,
-        test,
-        objective,
-        test_ids,
-        None,
-        image_shape,
-        fingerprint,
-        source,
-        dataset.note,
-        pool.labels[train_index],
-    )
+def prepare(data: Data, data_folder: Path | None, registry: Registry, fold: int = 0) -> Splits:
+    return partition(data, data_folder, registry).cut(fold)

@@ -1,24 +1,26 @@
 """Looking at a user's data and writing a recipe that suits it."""
 
 import json
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
 import numpy as np
-from PIL import Image
 
 from cdrop_cli.base.errors import InputError
-from cdrop_cli.data.dataset import checked
-from cdrop_cli.data.sources.folder import find_images
+from cdrop_cli.data.dataset import checked_parts
+from cdrop_cli.data.sources.clutter import NotExamples
 from cdrop_cli.data.sources.images import open_image
+from cdrop_cli.data.sources.listing import Files, Listing
 from cdrop_cli.data.sources.npz import npz
 
 _PHOTO_SIDE = 96
 _LARGEST_SCRATCH_SIDE = 32
 _SAMPLE = 40
+_FOLDS = 5
+_FEW = 5_000
+"""Below this many images, a fifth of them is a test split that leaves about ±3 points or more."""
 
 
 @dataclass(frozen=True)
@@ -26,34 +28,70 @@ class Findings:
     kind: str
     counts: list[int]
     """Training images in each class."""
+    has_val: bool
     has_test: bool
     side: int
     colour: bool
+    channels: int = 3
+    exclude: list[str] = field(default_factory=list)
+
+
+def _examples_in(path: Path) -> tuple[dict[str, Files], list[str]]:
+    """The files of each split, and the patterns that keep masks and thumbnails out of them."""
+    exclude: list[str] = []
+    while True:
+        try:
+            return Listing(path, exclude).splits(), exclude
+        except NotExamples as found:
+            if found.pattern in exclude:
+                raise
+            exclude.append(found.pattern)
 
 
 def _look_at_folder(path: Path) -> Findings:
-    train, test = find_images(path)
-    files = [file for images in train.values() for file in images]
-    sample: list[Image.Image] = [open_image(file, _PHOTO_SIDE) for file in files[:: max(1, len(files) // _SAMPLE)]]
-    colour = any(np.ptp(np.asarray(image), axis=2).max() > 8 for image in sample)
-    side = int(median(min(image.size) for image in sample))
-    return Findings("folder", [len(images) for images in train.values()], test is not None, side, colour)
+    splits, exclude = _examples_in(path)
+    files = [file for images in splits["train"].values() for file in images]
+    sample = (np.asarray(open_image(file, _PHOTO_SIDE)) for file in files[:: max(1, len(files) // _SAMPLE)])
+    looks = [(min(image.shape[:2]), np.ptp(image, axis=2).max() > image.max() / 32) for image in sample]
+    sides, coloured = zip(*looks, strict=True)
+    counts = [len(images) for images in splits["train"].values()]
+    return Findings(
+        "folder", counts, "val" in splits, "test" in splits, int(median(sides)), any(coloured), exclude=exclude
+    )
 
 
 def _look_at_npz(path: Path) -> Findings:
-    train, test = checked(npz(path.parent, path))
-    counts = list(Counter(train.labels.tolist()).values())
-    return Findings("npz", counts, test is not None, min(train.inputs.shape[1:3]), train.inputs.shape[3] > 1)
+    parts, _ = checked_parts(npz(path.parent, path))
+    _, height, width, channels = parts["training"].inputs.shape
+    counts = np.bincount(parts["training"].labels).tolist()
+    return Findings("npz", counts, "validation" in parts, "test" in parts, min(height, width), channels > 1, channels)
+
+
+def _split_lines(found: Findings) -> list[str]:
+    lines = []
+    if found.exclude:
+        lines.append(f"exclude: {json.dumps(found.exclude)}  # these look like masks or thumbnails of other files")
+    if found.kind == "folder":
+        lines.append(
+            r"# group: 'patient\d+'  # keeps files whose names share this on one side; `folder` for a folder each"
+        )
+    if not found.has_test and sum(found.counts) < _FEW:
+        lines.append(f"folds: {_FOLDS}  # tests every image once; test_size: 20% is quicker, but less sure")
+    elif not found.has_test:
+        lines.append("test_size: 20%  # held out: nothing is chosen on it")
+    if not found.has_val:
+        lines.append("val_size: 20%  # out of the training images; picks the best step and the best schedule")
+    return lines
 
 
 def write_recipe(data: Path, path_in_recipe: str, name: str, features: bool | None) -> str:
     """A commented recipe. Left open, `features` is on for photos if timm is installed."""
     found = _look_at_folder(data) if data.is_dir() else _look_at_npz(data)
     total = sum(found.counts)
-    training = int(total * (1 if found.has_test else 0.8) * 0.8)
+    training = int(total * (1 if found.has_test else 0.8) * (1 if found.has_val else 0.8))
     if training < 2 * len(found.counts):
         raise InputError(f"{total} images in {len(found.counts)} classes are too few to train, validate and test on")
-    is_photos = found.side >= _PHOTO_SIDE
+    is_photos = found.side >= _PHOTO_SIDE and found.channels in (1, 3)
     use_features = is_photos and find_spec("timm") is not None if features is None else features
     side = max(8, min(found.side, _LARGEST_SCRATCH_SIDE))
 
@@ -69,8 +107,7 @@ def write_recipe(data: Path, path_in_recipe: str, name: str, features: bool | No
             f"image_size: {side}  # every image is stretched to this square",
             f"colour: {'rgb' if found.colour else 'grey'}",
         ]
-    dataset += ["test_size: 20%  # held out: nothing is chosen on it"] * (not found.has_test)
-    dataset.append("val_size: 20%  # out of the training images; picks the best step and the best schedule")
+    dataset += _split_lines(found)
 
     if use_features or found.side < 16:
         model, retain = "{name: mlp, depth: 1, width: 256}", "{input: 0.8, fc: 0.5}"

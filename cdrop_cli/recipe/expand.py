@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Request:
-    """One schedule in one cell of a recipe's grid, to be run once for each seed."""
+    """One schedule in one cell of a recipe's grid, to be run once for each seed and fold."""
 
     recipe: RecipeFile
     settings: Settings
@@ -32,6 +32,8 @@ class Request:
     metrics: tuple[str, ...]
     overrides: Overrides
     """What turns the recipe into this cell."""
+    folds: int = 1
+    """How many of the data set's folds are run, from the first."""
 
 
 def expand(recipe: RecipeFile, overrides: Overrides, registry: Registry, *, sweep: bool) -> list[Request]:
@@ -59,21 +61,29 @@ def _requests(recipe: RecipeFile, overrides: Overrides, registry: Registry, swee
         return
 
     grid = Grid(plan.grid, overrides)
-    if (count := grid.size * len(plan.schedules) * len(plan.seeds)) > MAX_RUNS:
-        raise InputError(f"the sweep has {count:,} runs; the limit is {MAX_RUNS:,}")
+    runs_a_fold = len(plan.schedules) * len(plan.seeds)
+    _within_limit(grid.size * runs_a_fold)
     schedules = _swept_schedules(plan.schedules, grid.schedule_options, registry)
     single = read_schedule(document.get("schedule"), registry)
     if any(key == "train.seed" for key, _ in overrides):
         log.warning("train.seed is for `train`; a sweep follows sweep.seeds.")
     if document.get("schedule") and single not in schedules:
         log.warning("schedule: %s is for `train`; a sweep follows sweep.schedules.", registry.label(single))
-    for cell in grid.cells():
-        settings = read_settings(_with_values(recipe.document, cell.overrides), recipe.folder, registry)
+    cells = [
+        (cell, read_settings(_with_values(recipe.document, cell.overrides), recipe.folder, registry))
+        for cell in grid.cells()
+    ]
+    _within_limit(sum(settings.dataset.folds for _, settings in cells) * runs_a_fold)
+    for cell, settings in cells:
         for schedule in schedules:
             tuned = settings.model_copy(update={"schedule": _tuned(schedule, cell.schedule_options, registry)})
-            yield Request(
-                recipe, tuned, registry.label(schedule), tuple(plan.seeds), cell.values, metrics, cell.overrides
-            )
+            label, seeds = registry.label(schedule), tuple(plan.seeds)
+            yield Request(recipe, tuned, label, seeds, cell.values, metrics, cell.overrides, settings.dataset.folds)
+
+
+def _within_limit(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise InputError(f"the sweep has {runs:,} runs; the limit is {MAX_RUNS:,}")
 
 
 def _swept_schedules(listed: Sequence[object], gridded: Sequence[str], registry: Registry) -> list[Spec]:

@@ -13,13 +13,14 @@ Overrides = Sequence[tuple[str, Any]]
 
 # The sections that have a name, each with the options that outlive a change of `<section>.name`.
 NAMED = {
-    "dataset": ("train_size", "test_size", "val_size", "label_noise", "split_seed", "features"),
+    "dataset": ("train_size", "test_size", "val_size", "folds", "label_noise", "split_seed", "features"),
     "model": ("activation", "init", "batch_norm", "size_rule"),
     "optimizer": ("lr", "weight_decay", "lr_schedule", "warmup"),
     "schedule": (),
 }
 DEFAULT_NAMES = {"optimizer": "adam", "schedule": "curriculum"}
-_RIVALS = {"steps": "epochs", "epochs": "steps"}
+# Setting one of a pair removes the other.
+_RIVALS = {"train.steps": "epochs", "train.epochs": "steps", "dataset.folds": "test_size", "dataset.test_size": "folds"}
 
 
 def read_override(text: str, flag: str = "--set") -> tuple[str, Any]:
@@ -31,6 +32,11 @@ def read_override(text: str, flag: str = "--set") -> tuple[str, Any]:
         raise InputError(f"{flag} {key}: the value is missing; write null to restore the default")
     if (key == "path" or key.endswith(".path")) and raw != "null":
         return key, raw
+    # Patterns are full of YAML's own signs, so they are taken as typed unless they are quoted or in a list.
+    if key == "dataset.group" and raw != "null" and raw[0] not in "'\"":
+        return key, raw
+    if key == "dataset.exclude" and raw != "null" and raw[0] not in "'\"[":
+        return key, [pattern.strip() for pattern in raw.split(",")]
     if (
         re.fullmatch(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*|0,\d+", raw)
         and not key.endswith(("seeds", "betas"))
@@ -50,7 +56,8 @@ def as_mapping(section: str, value: object) -> Document:
     if isinstance(value, str) and section in NAMED:
         return {"name": value}
     if value is not None and not isinstance(value, dict):
-        raise InputError(f"{section}: expected {'a name or ' * (section in NAMED)}keys with values, not {value!r:.60}")
+        expected = "a name or keys with values" if section in NAMED else "keys with values"
+        raise InputError(f"{section}: expected {expected}, not {value!r:.60}")
     return dict(value or {})
 
 
@@ -68,8 +75,8 @@ def with_value(document: Document, key: str, value: Any) -> Document:
     renames = "name" in new and old_name and normal_name(str(new["name"])) != normal_name(str(old_name))
     if (section in NAMED and renames) or (key == "schedule" and "name" in new):
         old = {name: old[name] for name in NAMED[section] if option and name in old}
-    if section == "train":
-        old = {name: kept for name, kept in old.items() if _RIVALS.get(name) not in new}
+    displaced = {_RIVALS.get(f"{section}.{name}") for name in new if new[name] is not None or section == "train"}
+    old = {name: kept for name, kept in old.items() if name not in displaced}
     merged = {name: kept for name, kept in {**old, **new}.items() if kept is not None}
     return {**document, section: merged}
 
@@ -81,5 +88,5 @@ def axis_keys(axis: str) -> list[str]:
 
 def covers(outer: str, key: str) -> bool:
     """Whether setting `outer` sets `key`."""
-    section, _, option = key.partition(".")
-    return outer in (key, section) or (section == "train" and outer == f"train.{_RIVALS.get(option)}")
+    section = key.partition(".")[0]
+    return outer in (key, section) or (key in _RIVALS and outer == f"{section}.{_RIVALS[key]}")

@@ -9,6 +9,7 @@ from cdrop_cli.base.durations import MAX_STEPS, Duration, PositiveDuration
 from cdrop_cli.base.options import Section, Spec
 
 MAX_RUNS = 10_000
+MAX_FOLDS = 100
 
 
 def _read_size(value: object) -> int | str:
@@ -27,7 +28,7 @@ def _percent_as_fraction(value: object) -> object:
     return float(str(value)[:-1]) / 100 if is_percent else value
 
 
-def _as_list(value: object) -> object:
+def as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
@@ -60,9 +61,16 @@ class Sampling(Section):
     train_size: Size | None = None
     test_size: Size | None = None
     val_size: Size | None = None
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
     label_noise: Annotated[Fraction, Field(ge=0, lt=1)] = 0.0
     split_seed: Seed = 0
     features: str | None = None
+
+    @model_validator(mode="after")
+    def _one_way_to_test(self) -> Self:
+        if self.folds and self.test_size is not None:
+            raise ValueError("give folds or test_size, not both: the folds test every example")
+        return self
 
 
 class Data(Section):
@@ -70,6 +78,10 @@ class Data(Section):
     sampling: Sampling
     folder: str | None = None
     """Where to look instead of the data folder."""
+
+    @property
+    def folds(self) -> int:
+        return self.sampling.folds or 1
 
 
 class Optimizer(Section):
@@ -125,24 +137,24 @@ class Train(Section):
 
 
 class SweepSection(Section):
-    schedules: Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)] = Field(
+    schedules: Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)] = Field(
         ["none", "constant", "anti", "curriculum"]
     )
     seeds: Annotated[list[Seed], BeforeValidator(_read_seeds), AfterValidator(_distinct), Field(min_length=1)] = Field(
         list(range(10))
     )
-    grid: dict[str, Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)]] = Field({})
+    grid: dict[str, Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]] = Field({})
 
 
 class ReportSection(Section):
-    metric: Annotated[list[str], BeforeValidator(_as_list)] = Field([])
+    metric: Annotated[list[str], BeforeValidator(as_list)] = Field([])
 
 
 class Loose(Section):
     """The keys that belong to no section."""
 
     retain: dict[str, Annotated[Fraction, Field(gt=0, le=1)]] = Field({})
-    augment: Annotated[list[Literal["crop", "flip"]], BeforeValidator(_as_list)] = Field([])
+    augment: Annotated[list[Literal["crop", "flip"]], BeforeValidator(as_list)] = Field([])
     normalize: bool = False
 
 

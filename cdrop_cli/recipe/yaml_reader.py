@@ -81,6 +81,8 @@ def read_yaml(text: bytes | str) -> Any:
         hint = "; indent with spaces, not tabs" if r"'\t'" in str(error.problem) else ""
         if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
             hint += "; the file has a non-breaking space, which YAML does not take for a space"
+        if "escape" in str(error.problem) or "alias" in f"{error.context} {error.problem}":
+            hint += "; put a pattern in single quotes"
         raise InputError(f"{line}{error.problem}{hint}") from None
     except yaml.YAMLError as error:
         raise InputError(f"not UTF-8 text: {str(error).splitlines()[0]}") from None

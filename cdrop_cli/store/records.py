@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from cdrop_cli.base.options import Spec
+from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.objectives.metrics import Curves
 from cdrop_cli.objectives.score import Score
 from cdrop_cli.store.documents import FORMAT
@@ -21,7 +22,7 @@ class DataFacts(BaseModel):
     folds: int = 1
     """A seed has one run for each fold, and their test splits together hold every example once."""
     copies: int = 0
-    """Examples that left training because the user's validation or test split has a copy of them."""
+    """Examples that left training, or validation, because a held-out split of the user's has a copy of them."""
     score: Score
     classes: list[str]
     image_shape: tuple[int, int, int]
@@ -38,6 +39,7 @@ class DataFacts(BaseModel):
     note: str | None = None
     moments: tuple[list[float], list[float]] | None = None
     """Each channel's mean and standard deviation, if the run normalizes."""
+    levels: Levels = Levels()
 
 
 class Placement(BaseModel):

@@ -14,7 +14,7 @@ from cdrop_cli.base.digests import digest
 from cdrop_cli.base.durations import MAX_STEPS, Horizon
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.base.options import Spec
-from cdrop_cli.data.prepare import Splits, prepare
+from cdrop_cli.data.prepare import Splits, partition
 from cdrop_cli.dropout.schedules import tabulate
 from cdrop_cli.engine.machine import Machine
 from cdrop_cli.objectives.objective import Objective
@@ -38,11 +38,14 @@ Retain = tuple[tuple[str, float], ...]
 log = logging.getLogger(__name__)
 
 
-def _facts(splits: Splits, normalize: bool) -> DataFacts:
+def _facts(splits: Splits, fold: int, folds: int, normalize: bool) -> DataFacts:
     counts = np.bincount(splits.train.labels if splits.true_labels is None else splits.true_labels)
     return DataFacts(
         fingerprint=splits.fingerprint,
         source=splits.source,
+        fold=fold,
+        folds=folds,
+        copies=splits.copies,
         score=splits.objective.score,
         classes=list(splits.objective.classes),
         image_shape=splits.image_shape,
@@ -54,6 +57,7 @@ def _facts(splits: Splits, normalize: bool) -> DataFacts:
         majority=100 * np.mean(splits.test.labels == counts.argmax()),
         note=splits.note,
         moments=splits.moments if normalize else None,
+        levels=splits.levels,
     )
 
 
@@ -77,7 +81,7 @@ class Resolver:
 
     def __init__(self, registry: Registry, data_folder: Path | None, machine: Machine) -> None:
         self._registry, self._machine = registry, machine
-        self.splits = lru_cache(maxsize=1)(lambda data: prepare(data, data_folder, registry))
+        self.splits = lru_cache(maxsize=1)(lambda data: partition(data, data_folder, registry))
         self._facts = cache(self._read)
         self._objectives: dict[str, Objective] = {}
         self._network = cache(self._examine)
@@ -98,28 +102,28 @@ class Resolver:
 
     def _add(self, request: Request, order: tuple[int, int], runs: dict[str, Run]) -> None:
         settings = request.settings
-        data = self._facts(settings.dataset, settings.normalize)
-        horizon, every = _horizon(settings, data.train)
+        folds = self._facts(settings.dataset, settings.normalize)
+        # Folds differ a little in size, but they make one row, so all take the same steps under the same schedule.
+        horizon, every = _horizon(settings, min(data.train for data in folds))
         strength, curve = self._strength(settings.schedule, horizon)
-        network = asked = self._network(settings.model, data.fingerprint, tuple(settings.retain.items()))
+        network = asked = self._network(settings.model, folds[0].fingerprint, tuple(settings.retain.items()))
         if strength.any() and not asked.targets:
             raise InputError(f"model {settings.model.name} has no dropout layer for a schedule to act on")
         drops = bool(strength.any()) and min(asked.targets.values()) < 1
         if not drops:
             plain = tuple((group, 1.0) for group in settings.retain)
-            network = self._network(_without_size_rule(settings.model), data.fingerprint, plain)
+            network = self._network(_without_size_rule(settings.model), folds[0].fingerprint, plain)
 
         sized_by = {group: kept for group, kept in network.task.retain.items() if kept < 1} if network.source else None
         train = settings.train
-        common: list[object] = [data.fingerprint, network.source, sized_by, horizon.steps, train.batch_size, every]
+        common: list[object] = [network.source, sized_by, horizon.steps, train.batch_size, every]
         common += [train.precision, settings.augment, settings.normalize]
         optimizer = settings.optimizer.model_dump(mode="json") | {"warmup": horizon.resolve(settings.optimizer.warmup)}
         own = [REVISION, network.spec.model_dump(), [network.targets, curve] if drops else None, optimizer]
         if network.source or network.loaded:
             own += [FOREIGN_REVISION, network.loaded]
-        shape, identity = digest(common, network.structure), digest(common, own)
 
-        row = _row(request, data, asked)
+        row = _row(request, folds, asked)
         derived = [key for key in row if key.startswith(("retain.", "model.loaded")) and key not in settings.flat()]
         role = Role(
             recipe=request.recipe.name,
@@ -136,20 +140,27 @@ class Resolver:
             departures=self._departures(request.recipe.name)(settings.flat()),
             order=order,
         )
-        for seed in request.seeds:
-            run = Run(digest(identity, seed), seed, settings, network, data, horizon, every, strength, shape)
-            require_room(run.memory, self._machine, settings.model.name)
-            runs.setdefault(run.id, run).roles.append(role)
+        for data in folds[: request.folds]:
+            shared = [data.fingerprint, *common]
+            shape, identity = digest(shared, network.structure), digest(shared, own)
+            for seed in request.seeds:
+                run = Run(digest(identity, seed), seed, settings, network, data, horizon, every, strength, shape)
+                require_room(run.memory, self._machine, settings.model.name)
+                runs.setdefault(run.id, run).roles.append(role)
 
     def _tabulate(self, schedule: Spec, horizon: Horizon) -> tuple[NDArray[np.float32], str]:
         function = self._registry.make("schedule", schedule)
         table = tabulate(function, schedule.name, horizon, horizon.steps).astype(np.float32)
         return table, digest(table.data)
 
-    def _read(self, data: Data, normalize: bool) -> DataFacts:
-        splits = self.splits(data)
-        self._objectives[splits.fingerprint] = splits.objective
-        return _facts(splits, normalize)
+    def _read(self, data: Data, normalize: bool) -> list[DataFacts]:
+        """Of each fold."""
+        facts = []
+        for fold in range(data.folds):
+            splits = self.splits(data).cut(fold)
+            self._objectives[splits.fingerprint] = splits.objective
+            facts.append(_facts(splits, fold, data.folds, normalize))
+        return facts
 
     def _examine(self, spec: Spec, fingerprint: str, retain: Retain) -> Network:
         network = examine(spec, self._objectives[fingerprint], dict(retain), self._registry, self._machine)
@@ -163,9 +174,10 @@ def _without_size_rule(model: Spec) -> Spec:
     return Spec(name=model.name, options=model.options | default)
 
 
-def _row(request: Request, data: DataFacts, network: Network) -> dict[str, Any]:
+def _row(request: Request, folds: Sequence[DataFacts], network: Network) -> dict[str, Any]:
     row = {key: value for key, value in request.settings.flat().items() if not key.startswith("retain.")}
     row |= {f"retain.{group}": kept for group, kept in network.groups.items()}
     row |= {axis: value for axis, value in request.cell.items() if axis.startswith("schedule.")}
-    digests = {"dataset.content": data.fingerprint, "model.source": network.source, "model.loaded": network.loaded}
+    content = digest([data.fingerprint for data in folds]) if len(folds) > 1 else folds[0].fingerprint
+    digests = {"dataset.content": content, "model.source": network.source, "model.loaded": network.loaded}
     return row | {key: value for key, value in digests.items() if value}

@@ -15,6 +15,7 @@ from cdrop_cli.data.features import Backbone
 from cdrop_cli.data.sources.images import read_image
 from cdrop_cli.models.build import build
 from cdrop_cli.models.task import Task
+from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.registry.discovery import load_registry
 from cdrop_cli.store.folder import RunFolder, find_runs
 from cdrop_cli.store.records import Record
@@ -37,6 +38,17 @@ class Normalize(nn.Module):
         return (images - self.mean) / self.std
 
 
+class Stretch(nn.Module):
+    """Brightens dim images as training did, down to its rounding to 8 bits."""
+
+    def __init__(self, levels: Levels) -> None:
+        super().__init__()
+        self.black, self.span = levels.black / levels.unit, (levels.white - levels.black) / levels.unit
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (((images - self.black) / self.span).clamp(0, 1) * 255).round() / 255
+
+
 def _open(run: PathLike) -> tuple[RunFolder, Record]:
     path = Path(run).expanduser()
     found = list(find_runs(path)) if path.is_dir() else []
@@ -46,9 +58,8 @@ def _open(run: PathLike) -> tuple[RunFolder, Record]:
     return found[0], found[0].record()
 
 
-def load_model(run: PathLike, plugins: Iterable[PathLike] = ()) -> nn.Module:
-    """A run's model in eval mode, from N×C×H×W images between 0 and 1 to logits. `.classes` names its outputs."""
-    folder, record = _open(run)
+def _layers(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) -> list[nn.Module]:
+    """From the 8-bit images of training, over 255, to logits."""
     weights, registry = folder.weights(record), load_registry(map(Path, plugins))
     if registry.find("model", record.model.name).source != record.model_source:
         log.warning("The code of model %s has changed since this run was trained.", record.model.name)
@@ -58,9 +69,21 @@ def load_model(run: PathLike, plugins: Iterable[PathLike] = ()) -> nn.Module:
         model.load_state_dict(load(weights))
     except RuntimeError:
         raise InputError(f"the weights in {folder.path} do not fit model {record.model.name} as it is now") from None
-    features, moments = record.settings["dataset"]["features"], record.data.moments
-    before = [*([Backbone(features)] if features else []), *([Normalize(*moments)] if moments else [])]
-    model = nn.Sequential(*before, model) if before else model
+    layers = [model]
+    if record.data.moments:
+        layers.insert(0, Normalize(*record.data.moments))
+    if features := record.settings["dataset"]["features"]:
+        layers.insert(0, Backbone(features))
+    return layers
+
+
+def load_model(run: PathLike, plugins: Iterable[PathLike] = ()) -> nn.Module:
+    """A run's model in eval mode, from N×C×H×W images between 0 and 1 to logits. `.classes` names its outputs."""
+    folder, record = _open(run)
+    layers = _layers(folder, record, plugins)
+    if record.data.levels.stretched:
+        layers.insert(0, Stretch(record.data.levels))
+    model = nn.Sequential(*layers) if len(layers) > 1 else layers[0]
     model.classes = record.data.classes  # type: ignore[assignment]
     return model.eval()
 
@@ -69,11 +92,12 @@ def predict(
     run: PathLike, images: Sequence[Path], plugins: Iterable[PathLike] = ()
 ) -> Iterator[list[tuple[str, float]]]:
     """For each image, every class with its probability, the likeliest first."""
-    data, model = _open(run)[1].data, load_model(run, plugins)
+    folder, record = _open(run)
+    data, model = record.data, nn.Sequential(*_layers(folder, record, plugins)).eval()
     if data.image_shape[2] not in (1, 3):
         raise InputError(f"this run takes {data.image_shape[2]} channels, so it cannot read image files")
     for start in range(0, len(images), _BATCH):
-        pixels = np.stack([read_image(path, data.image_shape) for path in images[start : start + _BATCH]])
+        pixels = np.stack([read_image(path, data.image_shape, data.levels) for path in images[start : start + _BATCH]])
         with torch.inference_mode():
             probabilities = model(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255).softmax(1).tolist()
         for row in probabilities:

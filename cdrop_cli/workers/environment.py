@@ -7,21 +7,22 @@ from pathlib import Path
 from cdrop_cli import __version__
 from cdrop_cli.base.digests import source_digest
 from cdrop_cli.base.errors import InputError
-from cdrop_cli.data.prepare import Splits, prepare
+from cdrop_cli.data.prepare import Partition, Splits, partition
+from cdrop_cli.recipe.schema import Data
 from cdrop_cli.registry.discovery import Registry, load_registry
 from cdrop_cli.study.runs import Run
 
-_last_splits: dict[str, Splits] = {}
+_last: dict[Data, Partition] = {}
 
 
 def _release() -> str:
     return f"{__version__} (code {source_digest('cdrop_cli')[:8]})"
 
 
-def remember(splits: Splits) -> None:
+def remember(divided: Partition) -> None:
     """Keep one data set for the next pack in this process."""
-    _last_splits.clear()
-    _last_splits[splits.fingerprint] = splits
+    _last.clear()
+    _last[divided.data] = divided
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,12 @@ class Environment:
         model = run.network.spec.name
         if registry.find("model", model).source != run.network.source:
             raise InputError(f"its plugin for model {model} has different code")
-        splits = _last_splits.get(run.data.fingerprint)
-        if splits is None:
-            _last_splits.clear()
+        data, fold = run.settings.dataset, run.data.fold
+        if data not in _last or _last[data].cut(fold).fingerprint != run.data.fingerprint:
+            _last.clear()
             folder = self.data_folder if self.data_folder and self.data_folder.exists() else None
-            remember(splits := prepare(run.settings.dataset, folder, registry))
+            remember(partition(data, folder, registry))
+        splits = _last[data].cut(fold)
         if splits.fingerprint != run.data.fingerprint:
-            raise InputError(f"its copy of data set {run.settings.dataset.source.name} has different content")
+            raise InputError(f"its copy of data set {data.source.name} has different content")
         return registry, splits

@@ -6,18 +6,16 @@ import pytest
 from PIL import Image
 
 from cdrop_cli import InputError
-from cdrop_cli.data.dataset import checked
 from cdrop_cli.data.sources.folder import folder
 from cdrop_cli.data.sources.images import read_image
-from cdrop_cli.data.sources.npz import npz
-from tests.made_up import RGB, noise, write_photos
+from tests.made_up import RGB, folds_of, noise, write_photos
 
 X, Y = noise(12, 6, 5, 3), np.arange(12) % 3
 
 
 def load(x=X, y=Y, **others):
-    np.savez("a.npz", **{"x_train": x, "y_train": y, "x_test": x[:6], "y_test": y[:6]} | others)
-    return checked(npz(Path(), Path("a.npz")))
+    np.savez("a.npz", **{"x_train": x, "y_train": y, "x_test": x[:6, ::-1], "y_test": y[:6]} | others)
+    return folds_of(name="npz", path="a.npz")[0]
 
 
 @pytest.mark.parametrize(
@@ -27,6 +25,7 @@ def load(x=X, y=Y, **others):
         {"x": (X / 255).astype(np.float16)},
         {"x": X.astype(np.float32)},
         {"x": X.astype(np.int64)},
+        {"x": X.astype(np.uint16) * 257},
         {"x": X.transpose(0, 3, 1, 2)},
         {"y": Y + 1},
         {"y": Y[:, None]},
@@ -37,19 +36,22 @@ def load(x=X, y=Y, **others):
     ],
 )
 def test_npz_as_people_save_it(saved):
-    train, test = load(**saved)
-    np.testing.assert_array_equal(train.inputs, X)
-    assert (train.labels.tolist(), test.labels.tolist()) == (Y.tolist(), Y[:6].tolist())
+    data = load(**saved)
+    np.testing.assert_array_equal(data.train.inputs, X)
+    assert (data.train.labels.tolist(), data.test.labels.tolist()) == (Y.tolist(), Y[:6].tolist())
 
 
 def test_npz_without_channels():
-    np.testing.assert_array_equal(load(X[..., 0])[0].inputs, X[..., :1])
+    np.testing.assert_array_equal(load(X[..., 0]).train.inputs, X[..., :1])
 
 
 @pytest.mark.parametrize(
     ("saved", "message"),
     [
-        ({"x": X / 128 - 1}, "pixels run from -"),
+        ({"x": np.where(X.max() == X, np.nan, X)}, "not finite"),
+        ({"train_images": X}, "both x_train and train_images"),
+        ({"x_val": X}, "y_val is missing"),
+        ({"group_train": Y}, "group_test is missing"),
         ({"x_test": X[:6] / 255}, "scale them alike"),
         ({"x": X.reshape(12, -1)}, "expected N×H×W"),
         ({"x": noise(12, 3, 5, 3)}, "which axis holds the channels"),

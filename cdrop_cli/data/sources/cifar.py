@@ -61,7 +61,7 @@ def _cifar(classes: int, folder: Path, subfolder: str, files: list[str], label: 
     train, test = _batches(train_files, f"{label}s"), _batches([test_file], f"{label}s")
     names = [_text(name) for name in _read(meta, f"{label}_names")[0]]
     note = unofficial(f"CIFAR-{classes}", (len(train[0]), len(test[0])), (50_000, 10_000))
-    return Dataset(*train, names, *test, note)
+    return Dataset(*train, names, *test, note, standard=True)
 
 
 def cifar10(folder: Path) -> Dataset:

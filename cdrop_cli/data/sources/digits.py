@@ -19,4 +19,4 @@ def _table() -> Array:
 def digits(folder: Path) -> Dataset:
     """1,797 handwritten digits, 8×8 (Alpaydin and Kaynak); needs no download."""
     table = cached("digits", None, _table)  # importing scikit-learn takes a second in every worker
-    return Dataset(table[:, :64].reshape(-1, 8, 8), table[:, 64], list(string.digits))
+    return Dataset(table[:, :64].reshape(-1, 8, 8), table[:, 64], list(string.digits), standard=True)

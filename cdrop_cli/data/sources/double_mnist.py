@@ -40,4 +40,5 @@ def double_mnist(folder: Path, seed: Annotated[int, Field(ge=0)] = 0) -> Dataset
     single = mnist(folder)
     train = _pair_up(np.asarray(single.images), np.asarray(single.labels), [seed, 0])
     test = _pair_up(np.asarray(single.test_images), np.asarray(single.test_labels), [seed, 1])
-    return Dataset(*train, [f"{high}+{low}" for high in range(10) for low in range(high + 1)], *test, single.note)
+    classes = [f"{high}+{low}" for high in range(10) for low in range(high + 1)]
+    return Dataset(*train, classes, *test, single.note, standard=True)

@@ -62,7 +62,7 @@ def _read(
     for array in (*train, *test) if md5 else ():
         hasher.update(array.data)
     note = unofficial(download.loader, (len(train[0]), len(test[0])), official, md5 in ("", hasher.hexdigest()))
-    return Dataset(*train, list(classes), *test, note)
+    return Dataset(*train, list(classes), *test, note, standard=True)
 
 
 def mnist(folder: Path) -> Dataset:

@@ -1,6 +1,7 @@
-"""Arrays in a NumPy `.npz` file, named as Keras names them."""
+"""Arrays in a NumPy `.npz` file, named as Keras or MedMNIST names them."""
 
 import logging
+import re
 import zipfile
 import zlib
 from contextlib import suppress
@@ -10,25 +11,47 @@ import numpy as np
 
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.dataset import Array, Dataset, channels_last
+from cdrop_cli.data.sources.names import as_text
 
+_SPLITS = {"train": "train|training", "val": "val|valid|validation", "test": "test|testing"}
+_IMAGES, _LABELS, _GROUPS = "x|images?", "y|labels?", "groups?"
+_UNALIKE = 16
 log = logging.getLogger(__name__)
 
 
-def _pixels(arrays: list[Array]) -> list[Array]:
-    """Images as uint8. Fractions run from 0 to 1 or from 0 to 255, the same in every split."""
-    if all(array.dtype == np.uint8 and array.max() > 1 for array in arrays):
-        return arrays
-    if any(array.dtype.kind not in "biuf" or not np.isfinite(array).all() for array in arrays):
-        raise InputError("the images hold values that are not finite numbers")
-    low, highs = min(array.min() for array in arrays), [float(array.max()) for array in arrays]
-    if low < 0 or max(highs) > 255:
-        raise InputError(f"pixels run from {low:g} to {max(highs):g}; save them from 0 to 255, or as 0 to 1")
-    if min(highs) <= 1 < max(highs):
-        raise InputError(f"x_train runs up to {highs[0]:g} but x_test up to {highs[1]:g}; scale them alike")
-    if 1.0001 < max(highs) < 16 and any((array % 1).any() for array in arrays):
-        raise InputError(f"pixels run up to {max(highs):g}, so it is unclear whether white is 1 or 255")
-    scale = np.float32(255 if max(highs) <= 1.0001 else 1)
-    return [np.rint(array * scale).astype(np.uint8) for array in arrays]
+def _keys(arrays: dict[str, Array], kind: str) -> dict[str, str]:
+    """By split, the array named like `x_train` or `train_x`, or else like `x`, which is for training."""
+    found = {}
+    for split, words in _SPLITS.items():
+        keys = [key for key in arrays if re.fullmatch(f"({kind})_?({words})|({words})_?({kind})", key)]
+        if split == "train" and not keys:
+            keys = [key for key in arrays if re.fullmatch(kind, key)]
+        if len(keys) > 1:
+            raise InputError(f"both {keys[0]} and {keys[1]} could be for the {split} split; keep one")
+        if keys:
+            found[split] = keys[0]
+    return found
+
+
+def _images(arrays: dict[str, Array]) -> list[Array]:
+    """Training images first. They set the scale of all, so the others must be saved on the same one."""
+    images = [channels_last(array, key) for key, array in arrays.items()]
+    if all(array.dtype.kind in "biuf" for array in images):
+        peaks = [float(np.median(array.max((1, 2, 3)).astype(float) - array.min((1, 2, 3)))) for array in images]
+        for key, peak in zip(arrays, peaks, strict=True):
+            if 0 < min(peak, peaks[0]) < max(peak, peaks[0]) / _UNALIKE:
+                raise InputError(
+                    f"an image's values span about {peaks[0]:g} in {next(iter(arrays))} but {peak:g} in {key}; "
+                    "scale them alike"
+                )
+    if all(array.dtype.kind in "biu" and array.min() >= 0 and array.max() <= 1 for array in images):
+        return [array.astype(np.float32) for array in images]  # black and white, so 1 is white
+    return images
+
+
+def _text(values: Array) -> Array:
+    distinct, which = np.unique(values, return_inverse=True)
+    return np.array([as_text(value).strip() for value in distinct.tolist()])[which]
 
 
 def _label_values(labels: Array, name: str) -> Array:
@@ -38,7 +61,7 @@ def _label_values(labels: Array, name: str) -> Array:
         return labels.argmax(1)
     labels = labels.ravel()
     if labels.dtype.kind in "SU":
-        labels = np.strings.strip(np.strings.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels)
+        labels = _text(labels)
         with suppress(ValueError):
             return labels.astype(np.int64)
         return labels
@@ -47,31 +70,56 @@ def _label_values(labels: Array, name: str) -> Array:
     return labels.astype(np.int64)
 
 
-def _dataset(arrays: dict[str, Array]) -> Dataset:
-    splits = ["train", "test"] if {"x_test", "y_test"} & arrays.keys() else ["train"]
-    for key in (f"{part}_{split}" for split in splits for part in "xy"):
-        if key not in arrays or not arrays[key].size:
-            raise InputError(f"{key} is missing or empty; the file has {', '.join(arrays) or 'no arrays'}")
-    if unused := sorted(arrays.keys() - {f"{part}_{split}" for split in splits for part in "xy"}):
-        log.info("Ignoring %s: only x_train, y_train, x_test and y_test are read.", ", ".join(unused))
-    images = _pixels([channels_last(arrays[f"x_{split}"], f"x_{split}") for split in splits])
-    values = [_label_values(arrays[f"y_{split}"], f"y_{split}") for split in splits]
-    classes, labels = np.unique(values[0], return_inverse=True)
+def _group_values(groups: Array) -> Array:
+    """In one spelling, so that 7, 7.0 and "7" in different splits are one group."""
+    if groups.dtype.kind in "SU":
+        return _text(groups)
+    if not np.isfinite(groups).all():
+        raise InputError("some images have no group: it is not a finite number")
+    return groups.astype(str) if (groups % 1).any() else groups.astype(np.int64).astype(str)
+
+
+def _dataset(arrays: dict[str, Array], group: str | None) -> Dataset:
+    x, y, g = (_keys(arrays, kind) for kind in (_IMAGES, _LABELS, re.escape(group.lower()) if group else _GROUPS))
+    splits = [split for split in _SPLITS if split == "train" or split in x or split in y]
+    needed = [("x", x), ("y", y), (group or "group", g)] if group or g else [("x", x), ("y", y)]
+    for split in splits:
+        for kind, keys in needed:
+            if split not in keys or not arrays[keys[split]].size:
+                name = keys.get(split, f"{kind}_{split}")
+                raise InputError(f"{name} is missing or empty; the file has {', '.join(arrays) or 'no arrays'}")
+    if unused := sorted(arrays.keys() - {*x.values(), *y.values(), *g.values()}):
+        log.info("Ignoring %s: only images, labels and groups are read.", ", ".join(unused))
+    images = dict(zip(splits, _images({x[split]: arrays[x[split]] for split in splits}), strict=True))
+    groups = {split: _group_values(arrays[key]) for split, key in g.items()}
+    values = {split: _label_values(arrays[y[split]], y[split]) for split in splits}
+    classes = np.unique(values["train"])
     names = [str(name) for name in classes]
-    if len(splits) == 1:
-        return Dataset(images[0], labels, names)
-    if strangers := set(map(str, np.unique(values[1]))) - set(names):
-        raise InputError(f"y_test has the class {min(strangers)}, which y_train does not have")
-    return Dataset(images[0], labels, names, images[1], np.searchsorted(classes, values[1].astype(classes.dtype)))
+    for split in splits:
+        if strangers := set(map(str, np.unique(values[split]))) - set(names):
+            raise InputError(f"{y[split]} has the class {min(strangers)}, which {y['train']} does not have")
+    labels = {split: np.searchsorted(classes, values[split].astype(classes.dtype)) for split in splits}
+    return Dataset(
+        images["train"],
+        labels["train"],
+        names,
+        test_images=images.get("test"),
+        test_labels=labels.get("test"),
+        val_images=images.get("val"),
+        val_labels=labels.get("val"),
+        groups=groups.get("train"),
+        val_groups=groups.get("val"),
+        test_groups=groups.get("test"),
+    )
 
 
-def npz(data_folder: Path, path: Path) -> Dataset:
-    """Your arrays: x_train, y_train and, optionally, x_test and y_test in one .npz file."""
+def npz(data_folder: Path, path: Path, group: str | None = None) -> Dataset:
+    """Your arrays in one .npz file: x_train and y_train and, optionally, the same for val and test."""
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not an .npz file" if path.exists() else f"{path} does not exist")
     try:
         with np.load(path) as file:
-            return _dataset({key.lower(): np.asarray(file[key]) for key in file.files})
+            return _dataset({key.lower(): np.asarray(file[key]) for key in file.files}, group)
     except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         hint = " (save labels as numbers or strings, not as objects)" if "allow_pickle" in str(error) else ""
         raise InputError(f"{path}: {error}{hint}") from None

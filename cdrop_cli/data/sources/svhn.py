@@ -36,4 +36,4 @@ def svhn(folder: Path) -> Dataset:
     train, test = map(_read, paths)
     same_bytes = [hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() for path in paths] == _OFFICIAL_MD5
     note = unofficial("SVHN", (len(train[0]), len(test[0])), (73_257, 26_032), same_bytes)
-    return Dataset(*train, list(string.digits), *test, note)
+    return Dataset(*train, list(string.digits), *test, note, standard=True)
