@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.workloads import EVAL_EVERY, Workload
+from benchmarks.workloads import Workload
 from cdrop_cli.analysis.rows import load_runs
 
 
@@ -58,14 +58,9 @@ def run_cdrop(
     command: str, workload: Workload, data: Path, device: str, schedules: list[str] | None = None
 ) -> tuple[Timing, list[float]]:
     """The timing of `cdrop train` or `cdrop sweep`, and each run's final accuracy."""
-    train = {"steps": workload.steps, "batch_size": workload.batch_size, "eval_every": EVAL_EVERY}
-    recipe = {
-        "dataset": {"name": "npz", "path": str(data)},
-        "model": workload.model,
-        "optimizer": workload.optimizer,
-        "train": train | {"precision": workload.precision},
-        "sweep": {"seeds": workload.seeds} | ({"schedules": schedules} if schedules else {}),
-    }
+    recipe = workload.recipe(data)
+    if schedules:
+        recipe["sweep"]["schedules"] = schedules
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "benchmark.yaml")).write_text(json.dumps(recipe))
         _, seconds, peak = _command("cdrop_cli", command, str(path), "--out", folder, "--device", device)

@@ -3,14 +3,16 @@
 plain: a DataLoader, fp32, and `nn.Dropout` with `.p` set at each step.
 tuned: data on the device, bf16 autocast where native, channels_last and a fused optimizer.
 compiled: tuned under `torch.compile`, with the rate fixed so that it never compiles again.
+graphed: on CUDA, the compiled model and fused Adam, with the whole step in one CUDA graph and a compiled evaluation.
 """
 
 import json
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +35,10 @@ def network(model: dict[str, Any], channels: int, side: int) -> nn.Sequential:
     padding = 2 if model["name"] in _CNNS else 0
     activation = nn.ELU if model.get("activation") == "elu" else nn.ReLU
     layers: list[nn.Module] = [nn.Dropout(0.1 if maps else 0.2)]
-    for count in maps:
-        layers += [nn.Conv2d(channels, count, 5, padding=padding), activation()]
+    for outputs in maps:
+        layers += [nn.Conv2d(channels, outputs, 5, padding=padding), activation()]
         layers += [nn.MaxPool2d(window, 2, ceil_mode=window == 3), nn.Dropout(0.25)]
-        channels, side = count, (side + 2 * padding - 4) // 2
+        channels, side = outputs, (side + 2 * padding - 4) // 2
     layers.append(nn.Flatten())
     inputs = channels * side * side
     for units in dense:
@@ -61,6 +63,7 @@ class Peer:
 
     def __post_init__(self) -> None:
         arrays, self.tuned = np.load(self.data), self.style != "plain"
+        torch.backends.cudnn.benchmark = self.tuned
         self.splits = {}
         for split in ("train", "test"):
             images = torch.from_numpy(arrays[f"x_{split}"]).permute(0, 3, 1, 2) / 255
@@ -70,7 +73,12 @@ class Peer:
             self.splits[split] = (images, labels.to(self.device)) if self.tuned else (images.contiguous(), labels)
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(torch.device(self.device).type, torch.bfloat16, enabled=self.tuned and self.bf16)
+        return torch.autocast(
+            torch.device(self.device).type,
+            torch.bfloat16,
+            enabled=self.tuned and self.bf16,
+            cache_enabled=self.style != "graphed",
+        )
 
     def _batches(self) -> Iterator[list[Tensor]]:
         images, labels = self.splits["train"]
@@ -88,53 +96,97 @@ class Peer:
             return torch.optim.RMSprop(model.parameters(), lr, alpha=0.999, foreach=self.tuned or None)
         if name == "sgd":
             return torch.optim.SGD(model.parameters(), lr, fused=self.tuned or None)
-        return torch.optim.Adam(model.parameters(), lr, (0.95, 0.999), fused=self.tuned or None)
+        return torch.optim.Adam(
+            model.parameters(), lr, (0.95, 0.999), fused=self.tuned or None, capturable=self.style == "graphed"
+        )
 
-    @torch.inference_mode()
-    def _accuracy(self, model: nn.Module) -> float:
+    @torch.no_grad()
+    def _accuracy(self, model: nn.Module, forward: Callable[[Tensor], Tensor]) -> float:
         images, labels = self.splits["test"]
         # The fastest of the sizes tried: on a CPU, a convolution's activations should stay in the cache.
-        size = 128 if self.device == "cpu" and self.workload.model["name"] != "mlp" else 1000
+        size = 2500 if self.device != "cpu" else 1000 if self.workload.model["name"] == "mlp" else 128
         chunks: Iterable[Any] = zip(images.split(size), labels.split(size), strict=True)
         chunks = chunks if self.tuned else DataLoader(TensorDataset(images, labels), size)
         model.eval()
         with self._autocast():
-            hits = sum((model(x.to(self.device)).argmax(1) == y.to(self.device)).sum() for x, y in chunks)
+            hits = sum((forward(x.to(self.device)).argmax(1) == y.to(self.device)).sum() for x, y in chunks)
         model.train()
         return 100 * float(hits) / len(labels)
 
-    def train(self, schedule: str, seed: int, warm_up: int = 0) -> dict[str, float]:
-        """One run of `none` or `curriculum`. The first `warm_up` steps are extra, and are not timed."""
-        torch.manual_seed(seed)
-        model = network(self.workload.model, *self.splits["train"][0].shape[1:3]).to(self.device)
-        if self.tuned:
-            model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        rates = {layer: layer.p * (schedule != "none") for layer in model if isinstance(layer, nn.Dropout)}
-        for layer, rate in rates.items():
-            layer.p = rate
-        mode = "reduce-overhead" if self.device.startswith("cuda") else None
-        forward = torch.compile(model, mode=mode) if self.style == "compiled" else model
-        optimizer, steps, accuracy, began = self._optimizer(model), self.workload.steps, 0.0, 0.0
-        for step, (images, labels) in zip(range(-warm_up, steps), self._batches(), strict=False):
-            if step == 0:
-                next(model.parameters()).sum().item()  # waits for the device
-                began = time.perf_counter()
-            if self.style != "compiled":
-                for layer, rate in rates.items():
-                    layer.p = rate * (1 - math.exp(-10 * max(0, step) / steps))
+    def _stepper(self, model: nn.Module, forward: Callable[[Tensor], Tensor]) -> Callable[[], None]:
+        optimizer = self._optimizer(model)
+
+        def learn(images: Tensor, labels: Tensor) -> None:
             optimizer.zero_grad()
             with self._autocast():
                 loss = F.cross_entropy(forward(images.to(self.device)), labels.to(self.device))
             loss.backward()
             optimizer.step()
-            if step >= 0 and ((step + 1) % EVAL_EVERY == 0 or step + 1 == steps):
-                accuracy = self._accuracy(model)
+
+        if self.style == "graphed":
+            return self._graphed(learn)
+        batches = self._batches()
+        return lambda: learn(*next(batches))
+
+    def _graphed(self, learn: Callable[[Tensor, Tensor], None]) -> Callable[[], None]:
+        (images, labels), size = self.splits["train"], self.workload.batch_size
+        order = torch.zeros(len(labels) // size, size, dtype=torch.int64, device=self.device)
+        clock, steps = torch.zeros(1, dtype=torch.int64, device=self.device), count()
+
+        def step() -> None:
+            chosen = order.index_select(0, clock)[0]
+            learn(images[chosen], labels[chosen])
+            clock.add_(1)
+
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                step()
+        with torch.cuda.graph(graph, stream=stream):
+            step()
+
+        def replay(captured: object = step) -> None:  # a graph does not keep its tensors alive
+            if next(steps) % len(order) == 0:
+                order.copy_(torch.randperm(len(labels), device=self.device)[: order.numel()].view_as(order))
+                clock.zero_()
+            graph.replay()
+
+        return replay
+
+    def train(
+        self, schedule: str, seed: int, warm_up: int = 0, when_warm: Callable[[], None] = lambda: None
+    ) -> dict[str, float]:
+        """One run of `none` or `curriculum`. The first `warm_up` steps are extra, and are not timed."""
+        torch.manual_seed(seed)
+        model = network(self.workload.model, *self.splits["train"][0].shape[1:3]).to(self.device)
+        if self.tuned:
+            model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        layers = [layer for layer in model.modules() if isinstance(layer, nn.Dropout)]
+        rates = {layer: 0.0 if schedule == "none" else layer.p for layer in layers}
+        for layer, rate in rates.items():
+            layer.p = rate
+        is_compiled, steps, accuracy = self.style in ("compiled", "graphed"), self.workload.steps, 0.0
+        mode = "reduce-overhead" if self.style == "compiled" and self.device != "cpu" else None
+        forward = torch.compile(model, mode=mode, dynamic=False) if is_compiled else model
+        take_step, scoring = self._stepper(model, forward), forward if self.style == "graphed" else model
+        for _ in range(warm_up):
+            take_step()
+        if warm_up and self.device != "cpu":
+            self._accuracy(model, scoring)
+        when_warm()
+        began = time.perf_counter()
+        for step in range(steps):
+            for layer, rate in () if is_compiled else rates.items():
+                layer.p = rate * (1 - math.exp(-10 * step / steps))
+            take_step()
+            if (step + 1) % EVAL_EVERY == 0 or step + 1 == steps:
+                accuracy = self._accuracy(model, scoring)
         return {"seconds": time.perf_counter() - began, "accuracy": accuracy}
 
 
 def main() -> None:
     order = json.loads(sys.argv[1])
-    torch.backends.cudnn.benchmark = order["style"] != "plain"
     peer = Peer(order["style"], Workload(**order["workload"]), Path(order["data"]), order["device"], order["bf16"])
     print(json.dumps([peer.train(schedule, seed, order["warm_up"]) for schedule, seed in order["runs"]]))
 

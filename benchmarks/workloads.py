@@ -18,23 +18,39 @@ class Workload:
     data: str = "mnist"
     steps: int = 200
     seeds: int = 1
-    """On a CPU. A GPU sweeps ten."""
+    on_gpu: tuple[int, int] = (2, 1000)
+    """Seeds and steps there."""
     batch_size: int = 128
     optimizer: dict[str, Any] = field(default_factory=lambda: {"name": "adam", "lr": 1e-4})
     precision: str = "auto"
+    retain: dict[str, float] = field(default_factory=dict)
 
     def on(self, device: str) -> "Workload":
-        return self if device == "cpu" else replace(self, seeds=10, steps=max(300, self.steps))
+        return self if device == "cpu" else replace(self, seeds=self.on_gpu[0], steps=self.on_gpu[1])
+
+    def recipe(self, data: Path) -> dict[str, Any]:
+        train = {"steps": self.steps, "batch_size": self.batch_size, "eval_every": EVAL_EVERY}
+        return {
+            "dataset": {"name": "npz", "path": str(data)},
+            "model": self.model,
+            "retain": self.retain,
+            "optimizer": self.optimizer,
+            "train": train | {"precision": self.precision},
+            "sweep": {"seeds": self.seeds},
+        }
 
 
 _SMALL = {"name": "mlp", "depth": 6, "width": 100}
 _MEDIUM = {"name": "mlp", "depth": 3, "width": 512}
 MAIN = {
-    "mlp-small": Workload("MLP 6×100", _SMALL, steps=1000, seeds=10),
-    "mlp-small-bn": Workload("MLP 6×100, batch norm", {**_SMALL, "batch_norm": "before"}, steps=1000, seeds=10),
-    "mlp-wide": Workload("MLP 2×2000", {"name": "mlp", "depth": 2, "width": 2000}, steps=400),
+    "mlp-small": Workload("MLP 6×100", _SMALL, steps=1000, seeds=10, on_gpu=(10, 4000)),
+    "mlp-small-bn": Workload(
+        "MLP 6×100, batch norm", {**_SMALL, "batch_norm": "before"}, steps=1000, seeds=10, on_gpu=(10, 4000)
+    ),
+    "mlp-wide": Workload("MLP 2×2000", {"name": "mlp", "depth": 2, "width": 2000}, steps=400, on_gpu=(10, 1000)),
+    "small-cnn": Workload("Small CNN [10, 10]", {"name": "small-cnn", "maps": [10, 10]}, steps=400, on_gpu=(2, 3000)),
     "cnn1": Workload("CNN-1, MNIST", {"name": "cnn1"}),
-    "cnn2": Workload("CNN-2, SVHN", {"name": "cnn2"}, data="svhn", steps=100),
+    "cnn2": Workload("CNN-2, SVHN", {"name": "cnn2"}, data="svhn", steps=100, on_gpu=(2, 500)),
 }
 EXTRA = {
     "batch-32": Workload("MLP 3×512, batch 32", _MEDIUM, steps=400, seeds=3, batch_size=32),
@@ -43,7 +59,6 @@ EXTRA = {
     "rmsprop": Workload("MLP 3×512, RMSProp", _MEDIUM, steps=400, seeds=2, optimizer={"name": "rmsprop", "lr": 1e-4}),
     "fp32": Workload("MLP 3×512, fp32", _MEDIUM, steps=300, seeds=2, precision="fp32"),
     "elu": Workload("MLP 5×100, ELU", {**_SMALL, "depth": 5, "activation": "elu"}, steps=500, seeds=5, batch_size=100),
-    "small-cnn": Workload("Small CNN [10, 10]", {"name": "small-cnn", "maps": [10, 10]}, steps=400, batch_size=100),
     "128px": Workload("CNN-1, 128×128", {"name": "cnn1"}, data="photos", steps=10, batch_size=32),
 }
 

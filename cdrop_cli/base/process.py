@@ -12,6 +12,7 @@ def claim_process() -> None:
     """Call this before torch is imported."""
     # By default CUDA feeds all streams through eight queues, in which one lane waits behind another.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # loading a program would start a pool of processes
     if platform.libc_ver()[0] == "glibc":
         _keep_pages()
 

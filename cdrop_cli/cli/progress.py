@@ -38,7 +38,7 @@ class _Wording:
             parts += [f"loss {loss:.3f}", f"{score.name} {value:.{max(0, score.decimals - 1)}f}{score.unit}"]
         if progress.fraction > at_first:
             parts += [f"{clock_time((now - began) * (1 - progress.fraction) / (progress.fraction - at_first))} left"]
-        return "  ".join(parts)
+        return "  ".join(filter(None, [*parts, progress.activity]))
 
 
 @contextmanager

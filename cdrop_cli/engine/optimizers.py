@@ -72,6 +72,7 @@ class Rates(NamedTuple):
     shrink: Tensor
     mean_decay: Tensor
     mean_gain: Tensor
+    keeps_mean: Tensor
     square_decay: Tensor
     square_gain: Tensor
     step_size: Tensor
@@ -91,6 +92,7 @@ def _rates(settings: Optimizer, horizon: Horizon, steps: NDArray[np.int64]) -> N
         "shrink": 1 - lr * rule.weight_decay if rule.decoupled else 1,
         "mean_decay": rule.mean_decay,
         "mean_gain": 1 - rule.mean_decay if rule.is_adaptive else 1,
+        "keeps_mean": rule.keeps_mean,
         "square_decay": square_decay,
         "square_gain": 1 - square_decay if rule.is_adaptive else 0,
         "step_size": lr / (1 - rule.mean_decay**age),
@@ -116,7 +118,8 @@ def update(slots: Sequence[Slot], gradients: Sequence[Tensor], rates: Rates) -> 
         rate = Rates(*(each.view(each.shape[:axes] + (1,) * (axes - 1)) for each in rates))
         direction = gradient = gradient.float() + rate.penalty * slot.master
         if slot.mean is not None:
-            direction = slot.mean.copy_(rate.mean_decay * slot.mean + rate.mean_gain * gradient)
+            direction = rate.mean_decay * slot.mean + rate.mean_gain * gradient
+            slot.mean.copy_(rate.keeps_mean * direction)
         if slot.square is not None:
             slot.square.copy_(rate.square_decay * slot.square + rate.square_gain * gradient * gradient)
             direction = direction / (slot.square.sqrt() * rate.root_scale + rate.floor)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from cdrop_cli.engine.machine import Machine
 from cdrop_cli.study.ledger import Ledger
-from cdrop_cli.study.packing import PackPlan, width
+from cdrop_cli.study.packing import PackPlan, company, width
 from cdrop_cli.study.runs import Run
 
 _MOST_GROUPS = 6
@@ -45,5 +45,5 @@ def announce(runs: Sequence[Run], packs: Sequence[PackPlan], ledger: Ledger, mac
     count = "1 run to train" if wanted == 1 else f"{wanted:,} runs to train"
     if stored:
         count += f" ({stored:,} more already stored)"
-    at_once = min(wanted, sum(len(pack.runs) for pack in packs[: width(packs, machine)]))
+    at_once = min(wanted, sum(len(pack.runs) for pack in packs[: width(packs, machine) * company(packs, machine)]))
     log.info("%s, on %s in %s%s.", count, machine.kind, precisions, f", {at_once} at a time" if wanted > 1 else "")

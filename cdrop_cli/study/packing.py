@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from math import ceil, prod
 
 from cdrop_cli.base.digests import digest
@@ -16,6 +16,9 @@ from cdrop_cli.study.runs import Run
 _CPU_STACK_WEIGHTS = 4_000_000
 _MOST_RUNS = {"cpu": 32, "cuda": 64, "mps": 16}
 _MOST_SIDE_BY_SIDE = 8
+# Packs share a GPU until they have a lane for each of its queues, or their steps touch this many values.
+_MOST_LANES = 32
+_FULL_LOAD = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class PackPlan:
     precision: str
     threads: int = 1
     attempts: int = 0
+    alone: bool = False
+    """It shares its device with no other pack, because a job that it was part of has failed."""
 
     @property
     def id(self) -> str:
@@ -44,6 +49,16 @@ class PackPlan:
         data = self.runs[0].data
         inputs = (data.train + data.val + data.test) * prod(data.input_shape)
         return PROCESS_BYTES + 2 * inputs + sum(run.memory for run in self.runs)
+
+    @property
+    def lanes(self) -> int:
+        return 1 if self.stacked else len(self.runs)
+
+    @property
+    def load(self) -> int:
+        """The weights and activations that one step touches."""
+        found = self.runs[0].network.survey
+        return len(self.runs) * (found.parameters + found.activations * self.runs[0].settings.train.batch_size)
 
     def split(self, count: int) -> list["PackPlan"]:
         edges = [len(self.runs) * part // count for part in range(count + 1)]
@@ -76,6 +91,21 @@ def width(packs: Sequence[PackPlan], machine: Machine) -> int:
         return min(len(packs), len(machine.slots))
     by_memory = machine.memory // max(pack.memory for pack in packs)
     return max(1, min(len(packs), by_memory, len(machine.slots) // max(pack.threads for pack in packs)))
+
+
+def company(queue: Sequence[PackPlan], machine: Machine) -> int:
+    """How many packs from the front of the queue train on one device together. One small pack leaves a GPU idle."""
+    if machine.kind != "cuda":
+        return 1
+    fair_share = ceil(len(queue) / len(machine.slots))
+    lanes = load = memory = count = 0
+    for pack in islice(queue, fair_share):
+        lanes, load, memory = lanes + pack.lanes, load + pack.load, memory + pack.memory
+        is_full = lanes > _MOST_LANES or load > _FULL_LOAD or memory > machine.memory // 2
+        if is_full or pack.alone or pack.runs[0].network.survey.needs_host:
+            break
+        count += 1
+    return max(1, count)
 
 
 def plan_packs(

@@ -17,7 +17,7 @@ from cdrop_cli.base.errors import InputError, describe
 from cdrop_cli.engine.machine import Machine, find_machine
 from cdrop_cli.study.runs import Outcome, Run
 from cdrop_cli.workers.environment import Environment
-from cdrop_cli.workers.job import Event, Job, Link, train_pack
+from cdrop_cli.workers.job import Event, Job, Link, train_job
 from cdrop_cli.workers.local import Pending, drained
 
 CONNECT_SECONDS = 10.0
@@ -44,7 +44,7 @@ class _ClusterLink:
 
 def _train(job: Job, kind: str, topic: str) -> dict[str, Outcome]:
     try:
-        return train_pack(job, find_machine(kind).slots[0], _ClusterLink(topic))
+        return train_job(job, find_machine(kind).slots[0], _ClusterLink(topic))
     except InputError as error:  # from a worker that joined after the check
         raise InputError(f"worker {get_worker().address}: {error}") from None
 

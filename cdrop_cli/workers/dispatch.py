@@ -1,7 +1,7 @@
 """Handing packs to workers and storing what comes back."""
 
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
 from contextlib import ExitStack
@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from cdrop_cli.base.errors import InputError, describe
-from cdrop_cli.engine.machine import is_out_of_memory
+from cdrop_cli.engine.machine import Machine, is_out_of_memory
 from cdrop_cli.store.records import Result
 from cdrop_cli.study.ledger import Ledger
-from cdrop_cli.study.packing import PackPlan
+from cdrop_cli.study.packing import PackPlan, company
 from cdrop_cli.study.runs import Outcome, Run
 from cdrop_cli.workers.environment import Environment
 from cdrop_cli.workers.job import Event, Job
@@ -33,14 +33,20 @@ class Dispatcher:
     """It is also the command's end of each job's `Link`."""
 
     def __init__(
-        self, workers: Workers, ledger: Ledger, environment: Environment, tracker: Tracker, stopping: Callable[[], bool]
+        self,
+        workers: Workers,
+        machine: Machine,
+        ledger: Ledger,
+        environment: Environment,
+        tracker: Tracker,
+        stopping: Callable[[], bool],
     ) -> None:
         self._workers, self._ledger, self._environment, self._tracker = workers, ledger, environment, tracker
-        self.stopping = stopping
+        self._machine, self.stopping = machine, stopping
         self._queue: deque[PackPlan] = deque()
         self._skipped: dict[str, tuple[PackPlan, int]] = {}
         self._flights: dict[str, _Flight] = {}
-        self._pending: dict[Pending, str] = {}
+        self._pending: dict[Pending, list[str]] = {}
         self._note_once = cache(log.warning)
 
     def run(self, packs: Sequence[PackPlan]) -> None:
@@ -50,8 +56,10 @@ class Dispatcher:
                 landed = wait(self._pending, 0.1, FIRST_COMPLETED).done
                 self._workers.relay(self)
                 for pending in landed:
-                    with (flight := self._flights.pop(self._pending.pop(pending))).locks:
-                        self._land(flight, pending)
+                    names = self._pending.pop(pending)
+                    for name in names:
+                        with (flight := self._flights.pop(name)).locks:
+                            self._land(flight, pending, shared=len(names) > 1)
                 if landed and not self._queue:  # whoever held a skipped pack may have died since
                     self._queue, self._skipped = deque(pack for pack, _ in self._skipped.values()), {}
         finally:
@@ -67,22 +75,31 @@ class Dispatcher:
         """Fill the free workers. Returns whether any job is under way."""
         width = self._workers.width
         while self._queue and len(self._pending) < width and not self.stopping():
-            pack = self._queue.popleft()
-            if pack.id in self._flights:  # its other runs are training here right now
-                self._skipped[pack.id] = pack, 0
-                continue
-            locks, runs, held = self._ledger.claim(pack)
-            if held:
-                self._skipped[pack.id] = pack, len(held)
-            if runs:
-                self._flights[pack.id] = _Flight(pack, runs, locks)
-                wanted = {run.id for run in runs}
-                job = Job(pack, wanted, self._environment, self._ledger.out.absolute(), self._ledger.keep_weights)
-                self._pending[self._workers.submit(job, self)] = pack.id
-            else:
-                locks.close()
-                self._tracker.land(pack, finished=not held)
+            packs = [self._queue.popleft() for _ in range(company(self._queue, self._machine))]
+            if flights := [flight for pack in packs if (flight := self._claim(pack))]:
+                self._pending[self._workers.submit(self._job(flights), self)] = [each.pack.id for each in flights]
         return bool(self._pending)
+
+    def _claim(self, pack: PackPlan) -> _Flight | None:
+        if pack.id in self._flights:  # its other runs are training here right now
+            self._skipped[pack.id] = pack, 0
+            return None
+        locks, runs, held = self._ledger.claim(pack)
+        if held:
+            self._skipped[pack.id] = pack, len(held)
+        if not runs:
+            locks.close()
+            self._tracker.land(pack, finished=not held)
+            return None
+        flight = self._flights[pack.id] = _Flight(pack, runs, locks)
+        return flight
+
+    def _job(self, flights: Sequence[_Flight]) -> Job:
+        plans, wanted = [flight.pack for flight in flights], {run.id for flight in flights for run in flight.runs}
+        sharers = Counter(plan.runs[0].shape for plan in plans)
+        queued = Counter(run.shape for pack in self._queue if pack.runs[0].shape in sharers for run in pack.runs)
+        to_come = {shape: count / sharers[shape] / len(self._machine.slots) for shape, count in queued.items()}
+        return Job(plans, wanted, self._environment, self._ledger.out.absolute(), self._ledger.keep_weights, to_come)
 
     def send(self, event: Event) -> None:
         flight = self._flights.get(event.pack)
@@ -95,7 +112,7 @@ class Dispatcher:
         elif flight:
             self._tracker.advance(flight.pack, event)
 
-    def _land(self, flight: _Flight, pending: Pending) -> None:
+    def _land(self, flight: _Flight, pending: Pending, shared: bool) -> None:
         pack, error = flight.pack, pending.exception()
         if error is None:
             self._ledger.settle(pack, pending.result())
@@ -108,10 +125,13 @@ class Dispatcher:
         again = pack.split(2) if len(pack.runs) > 1 else []
         if died and not pack.attempts:
             again = [replace(pack, attempts=1)]
+        elif shared:
+            again = [pack]
+        again = [replace(each, alone=True) for each in again]
         self._tracker.land(pack, finished=not again)
         if self.stopping():
             return
-        if is_out_of_memory(error) and again:
+        if is_out_of_memory(error) and len(again) > 1:
             self._note_once(f"Out of memory with {len(pack.runs)} runs in a pack; going on with half as many.")
         self._queue.extendleft(reversed(again))
         if not again:

@@ -8,10 +8,11 @@ from math import ceil
 import numpy as np
 import torch
 
+from cdrop_cli.engine.fast.speeding import capture
 from cdrop_cli.engine.machine import settled_on
 from cdrop_cli.study.packing import PackPlan
+from cdrop_cli.workers.assembly import assemble
 from cdrop_cli.workers.environment import Environment
-from cdrop_cli.workers.job import assemble
 
 _SAMPLE_SECONDS = 0.2
 _SAMPLE_EXAMPLES = 512
@@ -30,7 +31,8 @@ def _time_pack(plan: PackPlan, environment: Environment, device: str) -> float:
     run = plan.runs[0]
     registry, splits = environment.enter(run)
     sample = splits.test[np.arange(min(_SAMPLE_EXAMPLES, len(splits.test)))]
-    lanes = assemble(plan, registry, replace(splits, test=sample, val=sample[np.arange(0)]), device).lanes
+    capture(pack := assemble(plan, registry, replace(splits, test=sample, val=sample[np.arange(0)]), device))
+    lanes = pack.lanes
     step = _seconds_each(lanes[0].routine.step, lanes[0].wait)
     example = _seconds_each(lanes[0].routine.evaluate, lanes[0].wait) / len(sample)
     examples = ceil(run.horizon.steps / run.eval_every) * (run.data.test + run.data.val)

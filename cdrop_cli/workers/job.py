@@ -1,10 +1,10 @@
-"""`train_pack`: the one function that every core, GPU and cluster worker runs."""
+"""`train_job`: the one function that every core, GPU and cluster worker runs."""
 
 import platform
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -13,22 +13,19 @@ import torch
 from safetensors.torch import save
 
 from cdrop_cli import __version__
-from cdrop_cli.data.prepare import Splits
-from cdrop_cli.engine.fast.speeding import capture
+from cdrop_cli.engine.fast.speeding import capture, spread
 from cdrop_cli.engine.machine import device_name, settled_on
-from cdrop_cli.engine.pack import Pack
-from cdrop_cli.engine.randomness import key
-from cdrop_cli.engine.spec import Member, Training
-from cdrop_cli.models.build import build
-from cdrop_cli.registry.discovery import Registry
 from cdrop_cli.store.records import Execution, Result, Status
 from cdrop_cli.store.scores import ExampleScores
 from cdrop_cli.study.packing import PackPlan
 from cdrop_cli.study.runs import Outcome
+from cdrop_cli.workers.assembly import assemble
+from cdrop_cli.workers.compiling import Compilation
 from cdrop_cli.workers.environment import Environment
 from cdrop_cli.workers.saving import Saver
 
 PROGRESS_SECONDS = 0.25
+_REPLAYS_AT_ONCE = 10
 
 
 class Event(NamedTuple):
@@ -36,6 +33,7 @@ class Event(NamedTuple):
     pack: str
     step: int = 0
     text: str = ""
+    """A note, or what goes on beside the training."""
     latest: Sequence[float] | None = None
     """Loss and score at the last evaluation."""
 
@@ -50,109 +48,115 @@ class Link(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    plan: PackPlan
+    plans: Sequence[PackPlan]
+    """The packs that share the device."""
     wanted: Collection[str]
     environment: Environment
     out: Path
     keep_weights: bool
+    to_come: Mapping[str, float] = field(default_factory=dict)
+    """By shape, how many more runs this worker can expect. They will use what it compiles."""
 
 
-def assemble(plan: PackPlan, registry: Registry, splits: Splits, device: str, keep_weights: bool = False) -> Pack:
-    @cache
-    def model(index: int, seed: int) -> torch.nn.Module:
-        network = plan.runs[index].network
-        return build(network.spec, network.task, key(seed, "weights"), registry)
+class _Underway:
+    """A pack in training, with its checkpoints."""
 
-    specs = [run.network.spec for run in plan.runs]
-    members = [
-        Member(
-            model(specs.index(run.network.spec), run.seed),
-            run.seed,
-            run.strength,
-            run.network.targets,
-            run.settings.optimizer,
+    def __init__(self, job: Job, plan: PackPlan, device: str, link: Link) -> None:
+        self.plan, self._name, self._link = plan, plan.id, link
+        registry, self._splits = job.environment.enter(plan.runs[0])
+        self.pack = assemble(plan, registry, self._splits, device, job.keep_weights)
+        self._wanted = {run.id: index for index, run in enumerate(plan.runs) if run.id in job.wanted}
+        self.saver = Saver({index: job.out / run_id for run_id, index in self._wanted.items()}, self.pack)
+        self.pack.seek(self.saver.restore())
+        capture(self.pack)
+        self._stride = _REPLAYS_AT_ONCE if self.pack.lanes[0].routine.captured else 1
+        self._interval = plan.runs[0].settings.train.checkpoint_seconds
+        self._next_save = time.monotonic() + self._interval
+        self._all_diverged = False
+        self.pass_on_notes()
+        if self.pack.steps_done:
+            link.send(Event("resumed", self._name, self.pack.steps_done))
+
+    @property
+    def has_work(self) -> bool:
+        return self.pack.steps_done < self.pack.training.horizon.steps and not self._all_diverged
+
+    def pass_on_notes(self) -> None:
+        while self.pack.notes:
+            self._link.send(Event("note", self._name, text=self.pack.notes.pop(0)))
+
+    def save(self) -> None:
+        if self.saver.save(self.pack.steps_done):
+            self._link.send(Event("saved", self._name, self.pack.steps_done))
+        self._next_save = time.monotonic() + self._interval
+        self.pass_on_notes()
+
+    def report(self, activity: str) -> None:
+        self.pass_on_notes()
+        self._link.send(Event("progress", self._name, self.pack.steps_done, activity, self.pack.latest()))
+        diverged_at = self.pack.diverged_at()
+        self._all_diverged = all(diverged_at[index] for index in self._wanted.values())
+
+    def advance(self) -> None:
+        if time.monotonic() >= self._next_save:
+            self.save()
+        self.pack.step(self._stride)
+
+    def outcomes(self) -> dict[str, Outcome]:
+        self.pass_on_notes()
+        diverged_at = self.pack.diverged_at()
+        return {run_id: self._outcome(index, diverged_at[index]) for run_id, index in self._wanted.items()}
+
+    def _outcome(self, index: int, diverged_at: int) -> Outcome:
+        pack, (lane, row) = self.pack, self.pack.place_of(index)
+        status: Status = (
+            "diverged" if diverged_at else "done" if pack.steps_done == pack.training.horizon.steps else "partial"
         )
-        for run in plan.runs
-    ]
-    first = plan.runs[0]
-    dtype = torch.bfloat16 if plan.precision == "bf16" else torch.float32
-    settings = first.settings
-    training = Training(
-        first.horizon,
-        settings.train.batch_size,
-        torch.device(device),
-        dtype,
-        settings.augment,
-        settings.normalize,
-        first.network.survey.channels_last,
-        first.eval_every,
-        keep_weights,
-    )
-    pack = Pack(members, splits, training, plan.stacked)
-    capture(pack)
-    return pack
+        result = Result(
+            status=status,
+            steps=self.saver.saved_step if status == "partial" else diverged_at or pack.steps_done,
+            error=f"the loss was not finite by step {diverged_at:,}" if diverged_at else None,
+            seconds=round(self.saver.seconds, 2),
+            device=device_name(pack.training.device),
+            versions={"cdrop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
+            execution=Execution(stacked=lane.stacked, captured=lane.routine.captured, compiled=lane.routine.compiled),
+            curves=lane.history.curves(row),
+        )
+        if status != "done":
+            return Outcome(result)
+        ids, groups = self._splits.test_ids, self._splits.test_groups
+        groups = None if groups is None else groups.astype(np.int32)
+        scores = ExampleScores(ids.astype(np.int32), lane.history.scores(row), groups)
+        return Outcome(result, scores, save(lane.history.weights(row)) if pack.training.keep_weights else None)
 
 
-def train_pack(job: Job, device: str, link: Link) -> dict[str, Outcome]:
+def train_job(job: Job, device: str, link: Link) -> dict[str, Outcome]:
     """Train until the end or until told to stop, resuming from checkpoints. Returns the wanted runs' outcomes."""
-    with settled_on(torch.device(device), job.plan.threads):
-        return _train(job, device, link)
+    with settled_on(torch.device(device), job.plans[0].threads), ExitStack() as cleanup:
+        everyone = [_Underway(job, plan, device, link) for plan in job.plans]
+        for each in everyone:
+            cleanup.callback(each.pack.wait)  # its memory must not be reused while a stream still writes to it
+        spread([each.pack for each in everyone])
+        packs = [(each.plan, each.pack) for each in everyone]
+        compilation = cleanup.enter_context(closing(Compilation(packs, job.environment, job.to_come)))
+        _train(everyone, compilation, link)
+        return {run_id: outcome for each in everyone for run_id, outcome in each.outcomes().items()}
 
 
-def _train(job: Job, device: str, link: Link) -> dict[str, Outcome]:
-    plan, first, name = job.plan, job.plan.runs[0], job.plan.id
-    registry, splits = job.environment.enter(first)
-    pack = assemble(plan, registry, splits, device, job.keep_weights)
-    rows = {run.id: row for row, run in enumerate(plan.runs) if run.id in job.wanted}
-
-    def note(text: str) -> None:
-        link.send(Event("note", name, text=text))
-
-    saver = Saver({row: job.out / run_id for run_id, row in rows.items()}, pack, note)
-    for text in pack.notes:
-        note(text)
-    pack.seek(saver.restore())
-    if pack.steps_done:
-        link.send(Event("resumed", name, pack.steps_done))
-
-    def save_now() -> None:
-        if saver.save(pack.steps_done):
-            link.send(Event("saved", name, pack.steps_done))
-
-    next_progress, next_save = 0.0, time.monotonic() + first.settings.train.checkpoint_seconds
-    while pack.steps_done < first.horizon.steps:
+def _train(everyone: Sequence[_Underway], compilation: Compilation, link: Link) -> None:
+    next_report = 0.0
+    while working := [each for each in everyone if each.has_work]:
         if link.stopping():
-            save_now()
-            break
-        if (now := time.monotonic()) >= next_save:
-            save_now()
-            next_save = time.monotonic() + first.settings.train.checkpoint_seconds
-        if now >= next_progress:
-            link.send(Event("progress", name, pack.steps_done, latest=pack.latest()))
-            if all(pack.diverged_at()[row] for row in rows.values()):
-                break
-            next_progress = now + PROGRESS_SECONDS
-        pack.step()
-    return {run_id: _outcome(job, pack, splits, row, saver) for run_id, row in rows.items()}
-
-
-def _outcome(job: Job, pack: Pack, splits: Splits, run: int, saver: Saver) -> Outcome:
-    diverged_at, (lane, row) = pack.diverged_at()[run], pack.place_of(run)
-    status: Status = (
-        "diverged" if diverged_at else "done" if pack.steps_done == pack.training.horizon.steps else "partial"
-    )
-    result = Result(
-        status=status,
-        steps=saver.saved_step if status == "partial" else diverged_at or pack.steps_done,
-        error=f"the loss was not finite by step {diverged_at:,}" if diverged_at else None,
-        seconds=round(saver.seconds, 2),
-        device=device_name(pack.training.device),
-        versions={"cdrop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
-        execution=Execution(stacked=lane.stacked, captured=lane.routine.captured, compiled=lane.routine.compiled),
-        curves=lane.history.curves(row),
-    )
-    if status != "done":
-        return Outcome(result)
-    groups = None if splits.test_groups is None else splits.test_groups.astype(np.int32)
-    scores = ExampleScores(splits.test_ids.astype(np.int32), lane.history.scores(row), groups)
-    return Outcome(result, scores, save(lane.history.weights(row)) if job.keep_weights else None)
+            for each in working:
+                each.save()
+            return
+        if time.monotonic() >= next_report:
+            compilation.attend()
+            for each in working:
+                each.report(compilation.activity)
+            next_report = time.monotonic() + PROGRESS_SECONDS
+        if compilation.holds_up_training:
+            time.sleep(PROGRESS_SECONDS / 10)
+            continue
+        for each in working:
+            each.advance()

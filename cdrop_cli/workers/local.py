@@ -13,7 +13,7 @@ from loky.backend import get_context
 
 from cdrop_cli.study.runs import Outcome
 from cdrop_cli.workers import process
-from cdrop_cli.workers.job import Event, Job, Link, train_pack
+from cdrop_cli.workers.job import Event, Job, Link, train_job
 
 Pending = Future[dict[str, Outcome]]
 
@@ -49,7 +49,7 @@ class Inline:
     def submit(self, job: Job, link: Link) -> Pending:
         pending: Pending = Future()
         try:
-            pending.set_result(train_pack(job, self._device, link))
+            pending.set_result(train_job(job, self._device, link))
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they hold the pack's memory
             pending.set_exception(error)

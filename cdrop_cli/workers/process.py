@@ -31,6 +31,11 @@ _link: QueueLink | None = None
 def start(link: QueueLink, parent: int) -> None:
     global _link
     _link = link
+    serve(parent)
+
+
+def serve(parent: int) -> None:
+    """Make this process one that lives for another."""
     claim_process()
     # The command decides when to stop, and its workers first save.
     for signum in (signal.SIGINT, signal.SIGTERM):
@@ -45,7 +50,7 @@ def _die_with(parent: int) -> None:
 
 
 def train(job: Any, device: str) -> Any:
-    from cdrop_cli.workers.job import train_pack
+    from cdrop_cli.workers.job import train_job
 
     assert _link is not None
-    return train_pack(job, device, _link)
+    return train_job(job, device, _link)

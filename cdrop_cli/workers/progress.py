@@ -23,6 +23,8 @@ class Progress:
     score: Score
     latest: Sequence[float] | None
     """Its mean loss and score."""
+    activity: str
+    """What goes on beside the training, if anything."""
 
 
 def rough_seconds(pack: PackPlan) -> float:
@@ -67,6 +69,7 @@ class Tracker:
                 (min(retains), max(retains)),
                 pack.runs[0].data.score,
                 event.latest,
+                event.text,
             )
         )
 

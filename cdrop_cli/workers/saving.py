@@ -1,7 +1,7 @@
 """Saving a pack into its runs' folders, and finding the latest step from which all of them can resume."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +13,10 @@ from cdrop_cli.store.documents import Damaged
 
 
 class Saver:
-    def __init__(self, folders: Mapping[int, Path], pack: Pack, note: Callable[[str], None]) -> None:
+    def __init__(self, folders: Mapping[int, Path], pack: Pack) -> None:
         """`folders` is by row of the pack. A cluster's worker that does not see them saves nothing."""
         self._folders = folders if all(folder.is_dir() for folder in folders.values()) else {}
-        self._pack, self._note = pack, note
+        self._pack, self._note = pack, pack.notes.append
         self._began = time.monotonic()
         self.saved_step = 0
 

@@ -16,6 +16,7 @@ from cdrop_cli.study.ledger import Ledger
 from cdrop_cli.study.packing import PackPlan, width
 from cdrop_cli.study.resolve import Resolver
 from cdrop_cli.study.runs import Run
+from cdrop_cli.workers.compiling import compile_policy
 from cdrop_cli.workers.dispatch import Dispatcher
 from cdrop_cli.workers.environment import Environment, remember
 from cdrop_cli.workers.estimate import estimate_seconds
@@ -61,6 +62,7 @@ class Sweep:
     ) -> None:
         if blocker := next((path for path in (out, *out.parents) if path.is_file()), None):
             raise InputError(f"--out: {blocker} is a file, not a folder")
+        compile_policy()  # a misspelt one is refused before anything starts
         self.requests = requests
         self._ledger = Ledger(out, keep_weights)
         self._environment = Environment.here(registry, data_folder)
@@ -100,7 +102,8 @@ class Sweep:
                 announce(self.runs, packs, self._ledger, self.machine)
                 if packs:
                     tracker = Tracker(packs, self._ledger.wanted, show)
-                    Dispatcher(self._workers(packs), self._ledger, self._environment, tracker, stopping).run(packs)
+                    workers = self._workers(packs)
+                    Dispatcher(workers, self.machine, self._ledger, self._environment, tracker, stopping).run(packs)
             finally:
                 self._disconnect()
 

@@ -13,7 +13,7 @@ from cdrop_cli.registry.discovery import load_registry
 from cdrop_cli.study.packing import plan_packs
 from cdrop_cli.workers import cluster, environment
 from cdrop_cli.workers.environment import Environment
-from cdrop_cli.workers.job import Job, train_pack
+from cdrop_cli.workers.job import Job, train_job
 from tests.made_up import noise, write_idx_set
 from tests.workers.processes import LONG, checkpoint_files, results, start, wait_until
 
@@ -66,8 +66,8 @@ def test_a_worker_that_cannot_see_the_output_folder_returns_everything(tiny):
 
     runs = plan_sweep([tiny()], ["train.checkpoint_seconds=1e-9"], single=True).runs
     (pack,) = plan_packs(runs, {runs[0].id}, {}, find_machine("cpu"))
-    job = Job(pack, {runs[0].id}, Environment.here(load_registry(), None), Path("not-shared"), keep_weights=True)
-    (outcome,) = train_pack(job, "cpu", Deaf()).values()
+    job = Job([pack], {runs[0].id}, Environment.here(load_registry(), None), Path("not-shared"), keep_weights=True)
+    (outcome,) = train_job(job, "cpu", Deaf()).values()
     assert outcome.result.status == "done" and outcome.weights and not Path("not-shared").exists()
 
 

@@ -70,15 +70,12 @@ def _norms(tensors: dict[str, Tensor], less: dict[str, Tensor] | None = None) ->
 
 def excess(found: Effect, expected: Effect, noise: dict[str, Tensor]) -> dict[str, float]:
     """For each kind, the largest error as a share of what is allowed. A run that is diverging has no say."""
-    shares = {}
-    for kind, wanted in expected.items():
-        if not wanted:
-            continue
-        size, error = _norms(wanted), _norms(found[kind], wanted).nan_to_num(torch.inf)
-        healthy = size.isfinite().all(0) & noise[kind].isfinite().all(0)
-        if not healthy.any():
-            raise Disagreement("no run has finite values to compare")
-        size, error, own_noise = size[:, healthy], error[:, healthy], noise[kind][:, healthy]
+    healthy, shares = torch.cat(list(noise.values())).isfinite().all(0), {}
+    if not healthy.any():
+        raise Disagreement("no run has finite values to compare")
+    for kind in noise:
+        wanted, own_noise = expected[kind], noise[kind][:, healthy]
+        size, error = _norms(wanted)[:, healthy], _norms(found[kind], wanted)[:, healthy].nan_to_num(torch.inf)
         # A small tensor's noise is a poor estimate, and a tiny gradient is all noise, so each borrows from its kind.
         counts = torch.tensor([[each.shape[1]] for each in wanted.values()])
         scale = size.maximum(size.norm(dim=0) * (counts / counts.sum()).sqrt())

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from cdrop_cli.base.atomic import replacing
 from cdrop_cli.base.digests import digest
 from cdrop_cli.engine.fast.lowering import Lowered
-from cdrop_cli.engine.internals import compile_into, map_tensors, tree_leaves
+from cdrop_cli.engine.internals import compile_into, load_compiled, map_tensors, tree_leaves
 from cdrop_cli.engine.lane import Lane, Routine
 
 Flat = Callable[..., Any]
@@ -61,17 +62,42 @@ def programs_of(lane: Lane) -> dict[str, Program]:
     return programs
 
 
-def signature(lane: Lane, name: str) -> str:
-    """What tells a program from that of another lane with the same model and data."""
-    tensors = programs_of(lane)[name].tensors
-    sites = [call.site for call in lane.masks.calls] if name == "step" else None
-    return digest(sites, [(tensor.shape, tensor.stride(), str(tensor.dtype)) for tensor in tensors])
+def signatures(lane: Lane) -> dict[str, str]:
+    """For each program, what tells it from that of another lane with the same model and data."""
+    layouts = {
+        name: [(tensor.shape, tensor.stride(), str(tensor.dtype)) for tensor in program.tensors]
+        for name, program in programs_of(lane).items()
+    }
+    sites = [call.site for call in lane.masks.calls]
+    return {name: digest(layout, sites if name == "step" else None) for name, layout in layouts.items()}
+
+
+def _lift_constants(graph: fx.GraphModule) -> list[Tensor]:
+    """Make the first inputs of the tensors that the function closes over, which a compiled file does not hold."""
+    first, constants = next(iter(graph.graph.nodes)), {}
+    for node in graph.graph.find_nodes(op="get_attr"):
+        with graph.graph.inserting_before(first):
+            node.replace_all_uses_with(graph.graph.placeholder(f"constant_{len(constants)}"))
+        constants[node.name] = node.target, getattr(graph, node.target)
+        graph.graph.erase_node(node)
+    for target in {target for target, _ in constants.values()}:
+        delattr(graph, target)
+    graph.recompile()
+    return [tensor.clone() for _, tensor in constants.values()]
 
 
 def compile_program(lane: Lane, name: str, path: Path) -> None:
     program = programs_of(lane)[name]
     with lane.leaving_no_trace(), torch.no_grad():
-        compile_into(path, program.trace(), program.tensors)
+        graph = program.trace()
+        constants = _lift_constants(graph)
+        with replacing(path.with_suffix(".constants")) as file:
+            torch.save(constants, file)
+        compile_into(path, graph, [*constants, *program.tensors])
+
+
+def load_program(path: Path) -> Flat:
+    return partial(load_compiled(path), *torch.load(path.with_suffix(".constants"), weights_only=True))
 
 
 def bound(lane: Lane, flat: Mapping[str, Flat]) -> Routine:

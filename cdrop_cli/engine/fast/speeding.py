@@ -19,14 +19,17 @@ def _steps_left(lane: Lane) -> int:
     return lane.training.horizon.steps - lane.steps_done
 
 
+def _can_be_captured(lane: Lane) -> bool:
+    return lane.stream is not None and not lane.needs_host and _steps_left(lane) >= _WORTH_CAPTURING_STEPS
+
+
 def _why(error: Exception) -> str:
     return str(error) if isinstance(error, Disagreement) else describe(error)
 
 
 def capture(pack: Pack) -> None:
     """On CUDA, make each lane's step one graph, and its evaluation another."""
-    first = pack.lanes[0]
-    if first.stream is None or first.needs_host or _steps_left(first) < _WORTH_CAPTURING_STEPS:
+    if not _can_be_captured(pack.lanes[0]):
         return
     try:
         routines = [graph.captured(lane, lane.routine) for lane in pack.lanes]
@@ -55,12 +58,12 @@ def spread(packs: Sequence[Pack]) -> None:
         lane.concurrent = True
 
 
-def adopt(pack: Pack, compiled: Callable[[Lane, str], Flat]) -> None:
-    """Go on with the compiled form of each of the lanes' programs."""
+def adopt(pack: Pack, compiled: Callable[[int, str], Flat]) -> None:
+    """Go on with the compiled form of each lane's programs, which `compiled` gives by the lane's index."""
     try:
         routines = []
-        for lane in pack.lanes:
-            routine = replace(bound(lane, {name: compiled(lane, name) for name in programs_of(lane)}), compiled=True)
+        for index, lane in enumerate(pack.lanes):
+            routine = replace(bound(lane, {name: compiled(index, name) for name in programs_of(lane)}), compiled=True)
             routines.append(graph.captured(lane, routine) if lane.routine.captured else routine)
         require_agreement(pack.lanes, routines, pack.lanes[0].concurrent)
     except Exception as error:
