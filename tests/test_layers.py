@@ -34,7 +34,7 @@ def imported_by(package):
 def test_imports_point_one_way():
     assert {path.stem for path in SOURCE.iterdir() if not path.name.startswith(("_", "py."))} == set(LAYERS)
     for place, package in enumerate(LAYERS):
-        assert imported_by(package) <= set(LAYERS[: place + 1]) or package == "analysis", package
+        assert imported_by(package) <= set(LAYERS[: place + 1]), package
     assert not (imported_by("analysis") | imported_by("render")) & {"engine", "models", "data"}
 
 

@@ -2,20 +2,23 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from cdrop_cli.base.errors import InputError
-from cdrop_cli.objectives.metrics import METRICS, default_metric, measure
+from cdrop_cli.objectives.metrics import default_metric, measure
 from cdrop_cli.objectives.score import Score
 from cdrop_cli.store.documents import Damaged, NewerFormat
 from cdrop_cli.store.folder import RunFolder, find_runs
 from cdrop_cli.store.records import DataFacts, Record, Role
+from cdrop_cli.store.scores import ExampleScores
 
+TROUBLES = ("diverged", "failed", "damaged", "unfinished")
+"""What keeps a seed out of a mean, the gravest first."""
 _PAPER_ORDER = ("none", "constant", "anti", "curriculum")
 
 
@@ -24,45 +27,114 @@ class StoredRun:
     folder: Path
     record: Record
     roles: Sequence[Role]
+    damage: str | None = None
+    """What `checked` found wrong with its scores."""
 
     @property
     def status(self) -> str:
-        return self.record.result.status
+        return "damaged" if self.damage else self.record.result.status
+
+    @property
+    def trouble(self) -> str | None:
+        return {"done": None, "partial": "unfinished"}.get(self.status, self.status)
 
     @cached_property
     def metrics(self) -> dict[str, float]:
         return measure(self.record.result.curves, self.record.data.score) if self.status == "done" else {}
+
+    @cached_property
+    def scores(self) -> ExampleScores | None:
+        return RunFolder(self.folder).scores(self.record)
+
+    def checked(self) -> "StoredRun":
+        """This run with its scores read, or marked as damaged if they cannot be."""
+        try:
+            _ = self.scores
+        except Damaged as error:
+            return replace(self, damage=str(error))
+        return self
+
+
+def _recalls(runs: Iterable[StoredRun]) -> list[float | None]:
+    by_class = zip(*(run.record.result.curves.recall for run in runs), strict=True)
+    tested = ([recall for recall in recalls if recall is not None] for recalls in by_class)
+    return [fmean(recalls) if recalls else None for recalls in tested]
+
+
+def _pooled(folds: Sequence[StoredRun], metric: str) -> float:
+    """One seed's value over all of its folds."""
+    if len(folds) == 1:
+        return folds[0].metrics[metric]
+    if metric == "balanced":  # a fold may lack a class
+        return fmean(recall for recall in _recalls(folds) if recall is not None)
+    return fmean([run.metrics[metric] for run in folds], [run.record.data.test for run in folds])
 
 
 @dataclass(eq=False)
 class Arm:
     label: str
     role: Role
-    runs: dict[int, StoredRun] = field(default_factory=dict)
+    runs: dict[tuple[int, int], StoredRun] = field(default_factory=dict)
+    """By seed and fold."""
+
+    @property
+    def data(self) -> DataFacts:
+        """Of its first run."""
+        return self.runs[min(self.runs)].record.data
 
     @property
     def score(self) -> Score:
-        return next(iter(self.runs.values())).record.data.score
+        return self.data.score
 
-    def values(self, metric: str) -> dict[int, float]:
-        """By seed, for the runs that finished."""
-        return {seed: run.metrics[metric] for seed, run in sorted(self.runs.items()) if metric in run.metrics}
+    @property
+    def default_metric(self) -> str:
+        return default_metric(self.data.val > 0)
 
-    def mean(self, metric: str) -> float | None:
-        return fmean(values.values()) if (values := self.values(metric)) else None
+    @cached_property
+    def seeds(self) -> dict[int, list[StoredRun]]:
+        """Each seed's runs, in the order of their folds."""
+        seeds: dict[int, list[StoredRun]] = {}
+        for seed, fold in sorted(self.runs):
+            seeds.setdefault(seed, []).append(self.runs[seed, fold])
+        return seeds
+
+    @cached_property
+    def finished(self) -> dict[int, list[StoredRun]]:
+        """The seeds whose every fold is done. Only they count."""
+        return {seed: folds for seed, folds in self.seeds.items() if not self._trouble(folds)}
+
+    @property
+    def troubles(self) -> Counter[str]:
+        """How many seeds each one keeps out."""
+        return Counter(filter(None, map(self._trouble, self.seeds.values())))
+
+    @staticmethod
+    def _trouble(folds: Sequence[StoredRun]) -> str | None:
+        missing = "unfinished" if len(folds) < folds[0].record.data.folds else None
+        return min(filter(None, [missing, *(run.trouble for run in folds)]), key=TROUBLES.index, default=None)
 
     @property
     def done(self) -> list[StoredRun]:
-        return [run for run in self.runs.values() if run.status == "done"]
+        return [run for folds in self.finished.values() for run in folds]
 
     @property
     def ids(self) -> set[str]:
         return {run.record.id for run in self.runs.values()}
 
+    def values(self, metric: str, fold: int | None = None) -> dict[int, float]:
+        """By finished seed: over all its folds, or in one."""
+        seeds = {seed: folds if fold is None else [folds[fold]] for seed, folds in self.finished.items()}
+        return {
+            seed: _pooled(runs, metric) for seed, runs in seeds.items() if all(metric in run.metrics for run in runs)
+        }
+
+    def mean(self, metric: str) -> float | None:
+        return fmean(values.values()) if (values := self.values(metric)) else None
+
     @property
-    def troubles(self) -> Counter[str]:
-        statuses = (run.status.replace("partial", "unfinished") for run in self.runs.values())
-        return Counter(status for status in statuses if status != "done")
+    def recalls(self) -> list[float | None]:
+        """Each class's mean recall."""
+        return _recalls(self.done)
 
 
 @dataclass(eq=False)
@@ -83,15 +155,53 @@ class Row:
 
     @property
     def data(self) -> DataFacts:
+        """Of its first fold."""
         return self.record.data
+
+    @property
+    def content(self) -> str:
+        """The same for rows on the same data, split the same way. Only their scores can be ranked."""
+        return self.settings["dataset.content"]
+
+    @property
+    def seeds_only(self) -> bool:
+        """Format 1 has no score for each example."""
+        return self.record.format == 1
+
+    @property
+    def family(self) -> tuple[str, bool]:
+        """Rows with the same one are compared, corrected and answered for together."""
+        return self.recipe, self.seeds_only
 
     @property
     def default_metric(self) -> str:
         return default_metric(self.data.val > 0)
 
+    @property
+    def runs(self) -> list[StoredRun]:
+        return [run for arm in self.arms.values() for run in arm.runs.values()]
+
+    @property
+    def has_results(self) -> bool:
+        return any(arm.finished for arm in self.arms.values())
+
+    @cached_property
+    def _folds(self) -> list[DataFacts]:
+        return list({run.record.data.fold: run.record.data for run in self.runs}.values())
+
+    @property
+    def tested(self) -> int:
+        """How many examples its folds test."""
+        return sum(data.test for data in self._folds)
+
+    @property
+    def majority(self) -> float:
+        return fmean([data.majority for data in self._folds], [data.test for data in self._folds])
+
     def has(self, metric: str) -> bool:
-        """Whether its finished runs, if there are any, have this metric."""
-        return all(metric in run.metrics for arm in self.arms.values() for run in arm.done[:1])
+        """Whether its finished seeds, if there are any, have this metric."""
+        firsts = (next(iter(arm.finished.values()), []) for arm in self.arms.values())
+        return all(metric in run.metrics for folds in firsts for run in folds)
 
 
 def load_runs(roots: Iterable[Path]) -> tuple[list[StoredRun], list[str]]:
@@ -102,23 +212,17 @@ def load_runs(roots: Iterable[Path]) -> tuple[list[StoredRun], list[str]]:
             raise InputError(f"{root} is not a folder of runs; `cdrop sweep` makes one")
         for folder in find_runs(root):
             try:
-                runs.append(read_run(folder))
+                runs.append(StoredRun(folder.path, folder.record(), folder.roles()))
             except (Damaged, NewerFormat) as error:
                 faults.append(str(error))
     return runs, faults
-
-
-def read_run(folder: RunFolder) -> StoredRun:
-    return StoredRun(folder.path, folder.record(), folder.roles())
 
 
 def gather(runs: Iterable[StoredRun]) -> list[Row]:
     found: dict[str, list[tuple[Role, StoredRun]]] = {}
     for run in runs:
         for role in run.roles:
-            found.setdefault(json.dumps([role.recipe, role.settings, run.record.format], sort_keys=True), []).append(
-                (role, run)
-            )
+            found.setdefault(as_key([role.recipe, role.settings, run.record.format]), []).append((role, run))
     return sorted(map(_row, found.values()), key=lambda row: row.role.order)
 
 
@@ -128,34 +232,26 @@ def _row(members: list[tuple[Role, StoredRun]]) -> Row:
     for role, run in members:
         if (role.schedule, role.curve) not in arms:
             # A plugin's schedule may have been edited since: the same name, but not the same schedule.
-            edited = any(name == role.schedule for name, _ in arms)
-            arms[role.schedule, role.curve] = Arm(role.schedule + f" [{role.curve[:6]}]" * edited, role)
-        seeds = arms[role.schedule, role.curve].runs
-        if run.record.seed not in seeds or (run.status == "done" != seeds[run.record.seed].status):
-            seeds[run.record.seed] = run
-    fullest, run = max(members, key=lambda member: len(member[0].cell))
+            is_edited = any(name == role.schedule for name, _ in arms)
+            label = f"{role.schedule} [{role.curve[:6]}]" if is_edited else role.schedule
+            arms[role.schedule, role.curve] = Arm(label, role)
+        runs, place = arms[role.schedule, role.curve].runs, (run.record.seed, run.record.data.fold)
+        if place not in runs or (runs[place].trouble and not run.trouble):
+            runs[place] = run
+    fullest, run = max(members, key=lambda member: (len(member[0].cell), -member[1].record.data.fold))
     by_label = {arm.label: arm for arm in arms.values()}
     return Row(fullest, run.record, {label: by_label[label] for label in in_order(by_label)}, members[0][0].metrics)
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
     """Each once: the paper's four schedules, then the rest."""
-    distinct = dict.fromkeys(labels)
-    return [label for label in _PAPER_ORDER if label in distinct] + [
-        label for label in distinct if label not in _PAPER_ORDER
-    ]
+    distinct = list(dict.fromkeys(labels))
+    return list(dict.fromkeys([*(label for label in _PAPER_ORDER if label in distinct), *distinct]))
 
 
-def best_on_validation(candidates: Mapping[Any, Arm], shown: str) -> Any | None:
-    """The key of the best arm by the validation counterpart of the metric shown, over the seeds that all finished.
+def schedules_of(rows: Iterable[Row]) -> list[str]:
+    return in_order(label for row in rows for label in row.arms)
 
-    An arm that diverged cannot win.
-    """
-    chooser = METRICS[shown].chooser
-    values = {
-        key: found for key, arm in candidates.items() if not arm.troubles["diverged"] and (found := arm.values(chooser))
-    }
-    seeds = set.intersection(*map(set, values.values())) if values else set()
-    sign = METRICS[chooser].sign(next(iter(candidates.values())).score) if values else 1
-    scores = {key: sign * fmean(found[seed] for seed in seeds) for key, found in values.items() if seeds}
-    return max(scores, key=scores.__getitem__, default=None)
+
+def as_key(value: object) -> str:
+    return json.dumps(value, sort_keys=True)

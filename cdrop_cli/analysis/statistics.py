@@ -1,52 +1,148 @@
-"""Paired t intervals, Holm's correction, and the paper's boost."""
+"""Intervals over seeds and test examples, Holm's correction, and the paper's boost. docs/statistics.md derives them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import fsum, sqrt
+from math import sqrt
 from statistics import fmean
+from typing import Literal
 
-from scipy.special import stdtr, stdtrit
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import nctdtrinc, stdtr, stdtrit
 
 ALPHA = 0.05
 POWER = 0.8
 
+Limit = Literal["seeds", "examples"]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The variance of a mean, as estimated with some degrees of freedom."""
+
+    variance: float
+    freedom: float
+
+    @property
+    def margin(self) -> float:
+        return float(stdtrit(self.freedom, 1 - ALPHA / 2)) * sqrt(self.variance)
+
+    def p(self, mean: float) -> float:
+        if not self.variance:
+            return 0.0 if mean else 1.0
+        return 2 * float(stdtr(self.freedom, -abs(mean) / sqrt(self.variance)))
+
+    def detectable(self, alpha: float) -> float:
+        critical = stdtrit(self.freedom, 1 - alpha / 2)
+        return float(nctdtrinc(self.freedom, 1 - POWER, critical)) * sqrt(self.variance)
+
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean of at least two values."""
+    """A mean over at least two seeds."""
 
     mean: float
-    error: float
     count: int
+    """Of seeds."""
+    noises: Sequence[Noise]
+    """The mean has to stand out from each of these."""
+    limit: Limit | None = None
+    """What more of would narrow the interval most. None if the interval covers seeds only."""
 
     @property
     def margin(self) -> float:
         """Half the width of the 95% t interval."""
-        return float(stdtrit(self.count - 1, 1 - ALPHA / 2)) * self.error
+        return max(noise.margin for noise in self.noises)
 
     @property
     def p(self) -> float:
         """Two-sided, against a mean of 0."""
-        return 2 * float(stdtr(self.count - 1, -abs(self.mean) / self.error))
+        return max(noise.p(self.mean) for noise in self.noises)
 
     def detectable(self, comparisons: int) -> float:
-        """The true difference that this many seeds would find four times in five, at Holm's strictest level."""
-        quantiles = stdtrit(self.count - 1, [1 - ALPHA / 2 / comparisons, POWER])
-        return float(quantiles.sum()) * self.error
+        """The true difference that these runs would find four times in five, at Holm's strictest level."""
+        return max(noise.detectable(ALPHA / comparisons) for noise in self.noises)
 
 
-def estimate(values: Sequence[float], resolution: float = 0.0) -> Estimate:
-    """Accuracies move in steps of `resolution`, so a few can agree by chance; that is not a spread of zero."""
-    mean = fmean(values)
-    spread = sqrt(fsum((value - mean) ** 2 for value in values) / (len(values) - 1))
-    if spread < resolution / 1000:
-        spread = resolution
-    return Estimate(mean, spread / sqrt(len(values)), len(values))
+@dataclass(frozen=True)
+class Sample:
+    """Some runs' scores on the same examples."""
+
+    scores: NDArray[np.floating]
+    """Seeds × examples."""
+    units: NDArray[np.integer]
+    """A number for each example. Those with the same one count as one, here and across the samples of a comparison."""
 
 
-def paired(ours: Mapping[int, float], baseline: Mapping[int, float]) -> list[float]:
-    """The differences for the seeds that both have."""
-    return [value - baseline[seed] for seed, value in ours.items() if seed in baseline]
+@dataclass(frozen=True)
+class Spread:
+    """What the choice of examples adds to the variance of a mean."""
+
+    examples: float
+    """The variance of the examples' means over their number."""
+    residual: float
+    """The part of that which more seeds would average away."""
+    freedom: float
+
+    @property
+    def alone(self) -> Noise:
+        return Noise(self.examples, self.freedom)
+
+    def scaled(self, factor: float) -> "Spread":
+        return Spread(self.examples * factor, self.residual * factor, self.freedom)
+
+    def across_folds(self) -> "Spread":
+        """Under folds, two examples each train the model that tests the other, so their errors go together.
+
+        Such pairs can add as much variance again as the examples have alone, and on noise they do.
+        """
+        return Spread(self.examples + max(0.0, self.examples - self.residual), self.residual, self.freedom)
+
+
+def spread(ours: Sample, baseline: Sample | None = None) -> Spread | None:
+    """For a sample's mean, or its difference from a baseline with the same seeds. None if either is a single unit.
+
+    A unit that both samples hold is paired, and any other counts against its own sample alone.
+    """
+    sides = [(1, ours)] if baseline is None else [(1, ours), (-1, baseline)]
+    units = np.unique(np.concatenate([sample.units for _, sample in sides]))
+    pulls = np.zeros((len(ours.scores), len(units)))  # how far each unit moves each seed's mean
+    shares = []
+    for sign, sample in sides:
+        places = np.searchsorted(units, sample.units)
+        shares.append(np.bincount(places, minlength=len(units)) / len(places))
+        for pull, scores in zip(pulls, sample.scores, strict=True):
+            pull += sign / len(places) * np.bincount(places, scores - scores.mean(dtype=np.float64), len(units))
+    if np.max(shares) == 1:
+        return None
+    pulls /= np.sqrt(1 - np.max(shares, axis=0))  # Bessel's correction, for units of any size
+    seeds, common = len(pulls), pulls.mean(0)
+    residual = np.square(pulls - common).sum() / (seeds * (seeds - 1)) if seeds > 1 else 0
+    effective_units = min(1 / np.square(share).sum() for share in shares)
+    return Spread(float(np.square(common).sum()), float(residual), max(1.0, float(effective_units) - 1))
+
+
+def estimate(values: Sequence[float], resolution: float = 0.0, over: Spread | None = None) -> Estimate:
+    """The mean of one value for each seed. With `over`, its interval covers the choice of examples too.
+
+    Scores that move in steps of `resolution` can agree by chance, which is not a spread of zero.
+    """
+    count, mean = len(values), fmean(values)
+    seeds = Noise(float(np.var(values, ddof=1)) / count, count - 1)
+    if sqrt(seeds.variance * count) < resolution / 1000:
+        seeds = Noise(resolution**2 / count, count - 1)
+    if over is None:
+        return Estimate(mean, count, [seeds])
+
+    examples = Noise(max(over.examples, resolution**2), over.freedom)
+    residual = Noise(over.residual, seeds.freedom * examples.freedom)
+    variance = max(seeds.variance + over.examples - over.residual, seeds.variance, examples.variance)
+    doubt = sum(part.variance**2 / part.freedom for part in (seeds, examples, residual))
+    satterthwaite = variance**2 / doubt if doubt else 0
+    together = Noise(variance, max(satterthwaite, min(seeds.freedom, examples.freedom)))
+    # Two or three seeds that happen to agree inflate those degrees of freedom, so each source also counts alone.
+    limit: Limit = "seeds" if seeds.margin > examples.margin else "examples"
+    return Estimate(mean, count, [together, seeds, examples], limit)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -57,14 +153,12 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def boost(dropout: float | None, curriculum: float | None) -> float | None:
+def boost(dropout: float, curriculum: float) -> float | None:
     """In percent, from the two gains over the unregularized network. None unless dropout gains something."""
-    if dropout is None or curriculum is None or dropout <= 1e-9:
-        return None
-    return 100 * (curriculum - dropout) / dropout
+    return 100 * (curriculum - dropout) / dropout if dropout > 1e-9 else None
 
 
-def sampling_margin(accuracy: float, images: int) -> float:
-    """Half the width of the 95% Wilson interval of an accuracy measured on this many images, in points."""
-    share, z = accuracy / 100, 1.959964
-    return 100 * z * sqrt(share * (1 - share) / images + (z / images / 2) ** 2) / (1 + z**2 / images)
+def wilson_margin(share: float, trials: int) -> float:
+    """Half the width of the 95% Wilson interval of a share of successes."""
+    z = 1.959964
+    return z * sqrt(share * (1 - share) / trials + (z / trials / 2) ** 2) / (1 + z**2 / trials)

@@ -1,56 +1,36 @@
 """Comparing schedules at their best: each one's cell is chosen on validation, and only then is test looked at."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import TypeVar
 
-from cdrop_cli.analysis.grids import Block, grids
-from cdrop_cli.analysis.rows import Arm, Row, best_on_validation, in_order
-from cdrop_cli.analysis.statistics import estimate
+from cdrop_cli.analysis.blocks import Block, rankable_blocks
+from cdrop_cli.analysis.rows import Arm, Row, schedules_of
 from cdrop_cli.analysis.verdict import Pairing, Verdict, judge
 from cdrop_cli.base.errors import InputError
-from cdrop_cli.render.labels import (
-    axis_label,
-    cell_label,
-    counted,
-    number,
-    row_titles,
-    value_label,
-)
-from cdrop_cli.render.table import Table
+from cdrop_cli.objectives.metrics import METRICS
 
 METRIC = "test-at-best-val"
+Key = TypeVar("Key")
 
 
-def _tunable(rows: Sequence[Row]) -> list[Block]:
-    """Grids, cut where an axis changes the data: accuracies on different data cannot be ranked."""
-    if not any(row.data.val for row in rows):
-        raise InputError("--tuned chooses on validation, and these runs have no validation split; set dataset.val_size")
-    by_data: dict[str, list[Row]] = {}
-    for row in rows:
-        if row.data.val:
-            by_data.setdefault(row.data.fingerprint, []).append(row)
-    if found := [grid for alike in by_data.values() for grid in grids(alike) if grid.axes]:
-        return found
-    raise InputError("--tuned needs a grid to tune over, such as sweep.grid: {retain.fc: [0.5, 0.7, 0.9]}")
+def best_by(candidates: Mapping[Key, Arm], metric: str, fold: int | None = None) -> Key | None:
+    """The key of the best arm, over the seeds that all finished. An arm that diverged cannot win."""
+    sound = {key: arm for key, arm in candidates.items() if not arm.troubles["diverged"]}
+    values = {key: found for key, arm in sound.items() if (found := arm.values(metric, fold))}
+    seeds = set.intersection(*map(set, values.values())) if values else set()
+    merits = {
+        key: METRICS[metric].sign(sound[key].score) * fmean(found[seed] for seed in seeds)
+        for key, found in values.items()
+        if seeds
+    }
+    return max(merits, key=merits.__getitem__, default=None)
 
 
-def _edges(grid: Block, label: str, winner: Row) -> list[str]:
-    """The numeric axes on which the winner is the first or the last value tried."""
-    edges = []
-    for axis in grid.axes:
-        values = [row.role.cell[axis] for row in grid.rows if label in row.arms]
-        if all(type(value) in (int, float) for value in values) and _moves(grid, label, winner, axis):
-            at = winner.role.cell[axis]
-            is_bound = axis.startswith("retain") and at == 1
-            edges += [f"{axis_label(axis)}={value_label(at)}"] * (at in (min(values), max(values)) and not is_bound)
-    return edges
-
-
-def _moves(grid: Block, label: str, winner: Row, axis: str) -> bool:
-    """Whether an axis changes this schedule's runs at all: `retain` does nothing to `none`."""
-    others = [other for other in grid.axes if other != axis]
-    along = [row for row in grid.rows if label in row.arms and cell_label(row, others) == cell_label(winner, others)]
-    return any(winner.arms[label].ids.isdisjoint(row.arms[label].ids) for row in along)
+def best_on_validation(candidates: Mapping[Key, Arm], shown: str, fold: int | None = None) -> Key | None:
+    """By the validation counterpart of the metric shown."""
+    return best_by(candidates, METRICS[shown].chooser, fold)
 
 
 @dataclass(frozen=True)
@@ -59,54 +39,75 @@ class Choice:
 
     row: Row
     arm: Arm
-    cell: str
-    edges: list[str]
+    """The runs that test the choice."""
+    axes: Sequence[str] = ()
+    """Those that change this schedule's runs at all: `retain` does nothing to `none`."""
+    edges: Sequence[str] = ()
+    """The numeric axes on which the cell is the first or the last value tried."""
+
+    def against(self, baseline: "Choice") -> Pairing:
+        return Pairing(self.row, self.arm, baseline.row, baseline.arm)
 
 
-def _choose(grid: Block) -> dict[str, Choice | None]:
-    choices: dict[str, Choice | None] = {}
-    for label in in_order(label for row in grid.rows for label in row.arms):
-        choices[label] = None
-        if row := best_on_validation({row: row.arms[label] for row in grid.rows if label in row.arms}, METRIC):
-            cell = cell_label(row, [axis for axis in grid.axes if _moves(grid, label, row, axis)]) or "any"
-            choices[label] = Choice(row, row.arms[label], cell, _edges(grid, label, row))
-    return choices
+@dataclass(frozen=True)
+class Tuning:
+    block: Block
+    choices: dict[str, Choice]
+    """By schedule, for those that have a best cell."""
+
+    @property
+    def pairings(self) -> list[Pairing]:
+        baseline = self.choices.get("constant")
+        return [choice.against(baseline) for choice in self.choices.values() if baseline and choice is not baseline]
 
 
-def _table(title: str, choices: dict[str, Choice | None]) -> Table:
-    body, notes = [], []
-    for label, choice in choices.items():
-        if choice is None:
-            notes.append(f"{label} has no best cell: its cells diverged, or have no finished seed in common.")
-            continue
-        arm, test = choice.arm, list(choice.arm.values(METRIC).values())
-        margin = f" ±{number(estimate(test).margin)}" if len(test) > 1 else ""
-        means = map(number, (arm.role.mean_strength, arm.mean("peak-val")))
-        body.append([label, choice.cell, *means, number(arm.mean(METRIC)) + margin, str(len(test))])
-        if choice.edges:
-            notes.append(
-                f"{label} is best at the edge of the grid ({', '.join(choice.edges)}); a wider one may do better."
-            )
-    header = ["Schedule", "Best cell", "Mean\nstrength", "Validation\n(peak)", "Test at\nbest val", "Seeds"]
-    return Table(title, header, body, 2, notes)
+def _moves(block: Block, label: str, winner: Row, axis: str) -> bool:
+    others = [other for other in block.axes if other != axis]
+    along = [row for row in block.rows if all(row.role.cell[other] == winner.role.cell[other] for other in others)]
+    return any(winner.arms[label].ids.isdisjoint(row.arms[label].ids) for row in along)
 
 
-def tuned(rows: Sequence[Row]) -> tuple[list[Table], Verdict, list[Choice]]:
-    """A table for each grid, the verdict, and the cells that were chosen."""
-    tables, pairings, notes, tunable = [], [], [], _tunable(rows)
-    chosen: list[Choice] = []
-    for grid in tunable:
-        first, choices = grid.rows[0], _choose(grid)
-        name = f"{first.recipe} ({row_titles([other.rows[0] for other in tunable])[first]})".removesuffix(" ()")
-        title = f"{name}: each schedule's best of {counted(len(grid.rows), 'cell')}, chosen on validation"
-        tables.append(_table(title, choices))
-        chosen += filter(None, choices.values())
-        if baseline := choices.pop("constant", None):
-            pairings += [
-                Pairing(name, label, each.row, each.arm, baseline.arm) for label, each in choices.items() if each
-            ]
-        else:
-            notes.append(f"No verdict for {name}: no baseline, since constant has no result.")
-    if outside := len(rows) - sum(len(grid.rows) for grid in tunable):
-        notes.append(f"{counted(outside, 'row')} outside any grid with a validation split took no part in the tuning.")
-    return tables, judge("tuned constant dropout", pairings, notes), chosen
+def _is_edge(block: Block, winner: Row, axis: str) -> bool:
+    at, levels = winner.role.cell[axis], block.levels(axis)
+    is_bound = axis.startswith("retain") and at == 1
+    return block.is_numeric(axis) and at in (min(levels), max(levels)) and not is_bound
+
+
+def _chosen_fold_by_fold(cells: Mapping[Row, Arm], winner: Row, shown: str) -> Arm:
+    """A fold validates on what the others test, so each is tested in the cell that its own validation prefers."""
+    arm = Arm(cells[winner].label, cells[winner].role)
+    for fold in range(winner.data.folds):
+        runs = cells[best_on_validation(cells, shown, fold) or winner].runs
+        arm.runs |= {(seed, at): run for (seed, at), run in runs.items() if at == fold}
+    return arm
+
+
+def _choose(block: Block, label: str, shown: str) -> Choice | None:
+    cells = {row: row.arms[label] for row in block.rows if label in row.arms}
+    if (winner := best_on_validation(cells, shown)) is None:
+        return None
+    tried = Block(list(cells), block.axes)
+    axes = [axis for axis in block.axes if _moves(tried, label, winner, axis)]
+    arm = cells[winner] if winner.data.folds == 1 else _chosen_fold_by_fold(cells, winner, shown)
+    return Choice(winner, arm, axes, [axis for axis in axes if _is_edge(tried, winner, axis)])
+
+
+def tune(block: Block, shown: str = METRIC) -> Tuning:
+    choices = {label: _choose(block, label, shown) for label in schedules_of(block.rows)}
+    return Tuning(block, {label: choice for label, choice in choices.items() if choice})
+
+
+def tunable_blocks(rows: Sequence[Row]) -> list[Block]:
+    return [block for block in rankable_blocks(rows) if block.axes and block.rows[0].data.val]
+
+
+def against_tuned(tunings: Sequence[Tuning]) -> Verdict:
+    lacking = [tuning.block.rows[0] for tuning in tunings if "constant" not in tuning.choices]
+    return Verdict("constant", judge([each for tuning in tunings for each in tuning.pairings]), lacking, is_tuned=True)
+
+
+def require_tunable(rows: Sequence[Row]) -> None:
+    if not any(row.data.val for row in rows):
+        raise InputError("--tuned chooses on validation, and these runs have no validation split; set dataset.val_size")
+    if not tunable_blocks(rows):
+        raise InputError("--tuned needs a grid to tune over, such as sweep.grid: {retain.fc: [0.5, 0.7, 0.9]}")

@@ -1,112 +1,114 @@
-"""The paired comparisons under a table, corrected together."""
+"""Paired comparisons, corrected together within each recipe."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
 
+from cdrop_cli.analysis.blocks import grouped
+from cdrop_cli.analysis.intervals import difference, differences, gain
 from cdrop_cli.analysis.rows import Arm, Row
-from cdrop_cli.analysis.statistics import ALPHA, Estimate, estimate, holm, paired
-from cdrop_cli.render.labels import counted, number
-from cdrop_cli.render.table import Table
-
-NO_DIFFERENCE = "no detectable difference"
+from cdrop_cli.analysis.statistics import ALPHA, Estimate, boost, holm
+from cdrop_cli.objectives.metrics import METRICS
 
 
-@dataclass(frozen=True)
+class Finding(StrEnum):
+    better = "better"
+    worse = "worse"
+    tie = "no detectable difference"
+
+
+class Obstacle(StrEnum):
+    same = "they are the same runs"
+    diverged = "a run diverged"
+    seeds = "it takes two seeds finished in both"
+    one_group = "the test examples are all one group"
+
+
+@dataclass(frozen=True, eq=False)
 class Pairing:
-    """Two arms to compare. `context` says which row they are in, where there are several."""
+    """Two arms to compare, each with its row."""
 
-    context: str
-    name: str
     row: Row
     arm: Arm
+    baseline_row: Row
     baseline: Arm
 
     @property
     def differences(self) -> list[float]:
-        return paired(self.arm.values(self.row.default_metric), self.baseline.values(self.row.default_metric))
+        return list(differences(self.arm, self.baseline, self.arm.default_metric).values())
+
+    @cached_property
+    def found(self) -> Estimate | Obstacle:
+        ours, theirs = self.arm.runs, self.baseline.runs
+        if {ours[place].record.id == theirs[place].record.id for place in ours.keys() & theirs.keys()} == {True}:
+            return Obstacle.same
+        if self.arm.troubles["diverged"] or self.baseline.troubles["diverged"]:
+            return Obstacle.diverged  # leaving it out would flatter its arm
+        if len(self.differences) < 2:
+            return Obstacle.seeds
+        return difference(self.arm, self.baseline) or Obstacle.one_group
 
     @property
-    def obstacle(self) -> str | None:
-        if self.arm.ids & self.baseline.ids:
-            return "they are the same runs"
-        if self.arm.troubles["diverged"] or self.baseline.troubles["diverged"]:
-            return "a run diverged"  # leaving it out would flatter its arm
-        return None if len(self.differences) > 1 else "it takes two seeds finished in both"
+    def difference(self) -> Estimate | None:
+        return self.found if isinstance(self.found, Estimate) else None
 
 
 @dataclass(frozen=True)
 class Comparison:
     pairing: Pairing
-    difference: Estimate | None = None
-    p: float | None = None
-    """After Holm's correction."""
-    detectable: float | None = None
+    p: float | None
+    """Corrected."""
+    among: int
+    """How many comparisons it was corrected over."""
 
     @property
-    def outcome(self) -> str:
-        if self.difference is None or self.p is None:
-            return f"no verdict: {self.pairing.obstacle}"
-        return NO_DIFFERENCE if self.p >= ALPHA else "better" if self.difference.mean > 0 else "worse"
+    def difference(self) -> Estimate | None:
+        return self.pairing.difference
+
+    @property
+    def detectable(self) -> float | None:
+        return self.difference.detectable(self.among) if self.difference else None
+
+    @property
+    def outcome(self) -> Finding | Obstacle:
+        found = self.pairing.found
+        if isinstance(found, Obstacle):
+            return found
+        if self.p is None or self.p >= ALPHA:
+            return Finding.tie
+        return Finding.better if self.pairing.arm.score.sign * found.mean > 0 else Finding.worse
 
 
 @dataclass(frozen=True)
 class Verdict:
-    baseline: str
+    baseline: object
+    """A schedule's label, or the value of `key`."""
     comparisons: list[Comparison]
-    notes: list[str]
+    lacking: Sequence[Row] = ()
+    """Rows with schedules to compare, but without the baseline."""
+    key: str | None = None
+    """The setting along which rows are compared, if it is not the schedule."""
+    is_tuned: bool = False
 
-    def table(self) -> Table:
-        if not any(comparison.difference for comparison in self.comparisons):
-            reasons = dict.fromkeys(f"No verdict: {comparison.pairing.obstacle}." for comparison in self.comparisons)
-            return Table("", [], [], 0, [*reasons, *self.notes])
-        several = len({comparison.pairing.context for comparison in self.comparisons}) > 1
-        body = []
-        for comparison in self.comparisons:
-            line, found = [comparison.pairing.context] * several + [comparison.pairing.name], comparison.difference
-            if found and comparison.p is not None:
-                low, high = (number(found.mean + side * found.margin, signed=True) for side in (-1, 1))
-                p = f"{comparison.p:.3f}" if comparison.p >= 0.001 else "<0.001"
-                limit = _limit(comparison.detectable) * (comparison.outcome == NO_DIFFERENCE)
-                line += [number(found.mean, signed=True), f"{low} to {high}", p, limit, comparison.outcome]
-            else:
-                line += ["", "", "", "", comparison.outcome]
-            body.append(line)
-        metrics = " or ".join(sorted({comparison.pairing.row.default_metric for comparison in self.comparisons}))
-        counts = [comparison.difference.count for comparison in self.comparisons if comparison.difference]
-        pairs = f"{min(counts)} to " * (min(counts) < max(counts)) + counted(max(counts), "paired seed")
-        method = (
-            f"p is Holm-corrected over {counted(len(counts), 'comparison')}. Intervals are not, and cover the choice "
-            "of seeds on this one split of the data."
-        )
-        header = [""] * several + ["", "Difference", "95% interval", "p", "Could\ndetect", "Verdict"]
-        title = f"Against {self.baseline}, by {metrics}; {pairs}"
-        return Table(
-            title,
-            header,
-            body,
-            1 + several,
-            [method, *self.notes],
-            {"Difference": "Diff."},
-            ends_in_words=True,
-            in_sections=several,
-        )
+    @cached_property
+    def by_arm(self) -> dict[Arm, Comparison]:
+        return {comparison.pairing.arm: comparison for comparison in self.comparisons}
+
+    def boost(self, row: Row, metric: str) -> float | None:
+        """The paper's, for a verdict against `constant`. It divides by that one's gain, which must not be noise."""
+        none = self.by_arm.get(row.arms["none"]) if "none" in row.arms else None
+        dropout, curriculum = gain(row, "constant", metric), gain(row, "curriculum", metric)
+        is_real = none is not None and none.outcome == Finding.worse
+        if not is_real or dropout is None or curriculum is None or METRICS[metric].split is None:
+            return None
+        return boost(row.data.score.sign * dropout, row.data.score.sign * curriculum)
 
 
-def _limit(detectable: float | None) -> str:
-    return f"±{number(detectable)}" if detectable is not None and detectable < 100 else "none"
-
-
-def judge(baseline: str, pairings: Sequence[Pairing], notes: Sequence[str] = ()) -> Verdict:
-    estimates = {
-        index: estimate(pairing.differences, resolution=100 / pairing.row.data.test)
-        for index, pairing in enumerate(pairings)
-        if not pairing.obstacle
-    }
-    corrected = dict(zip(estimates, holm([found.p for found in estimates.values()]), strict=True))
-    comparisons = [
-        Comparison(pairing, found, corrected[index], found.detectable(len(estimates)))
-        if (found := estimates.get(index))
-        else Comparison(pairing)
-        for index, pairing in enumerate(pairings)
-    ]
-    return Verdict(baseline, comparisons, list(notes))
+def judge(pairings: Sequence[Pairing]) -> list[Comparison]:
+    judged: dict[Pairing, Comparison] = {}
+    for family in grouped(pairings, lambda pairing: pairing.row.family):
+        p_values = {pairing: pairing.difference.p for pairing in family if pairing.difference}
+        corrected = dict(zip(p_values, holm(list(p_values.values())), strict=True))
+        judged |= {pairing: Comparison(pairing, corrected.get(pairing), len(corrected)) for pairing in family}
+    return [judged[pairing] for pairing in pairings]

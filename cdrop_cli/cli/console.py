@@ -1,5 +1,6 @@
 """Where text goes: results to standard output; notes and errors to standard error."""
 
+import io
 import logging
 import signal
 import sys
@@ -28,11 +29,19 @@ class _Notes(logging.Handler):
         note(record.getMessage())
 
 
+def _write_utf8() -> None:
+    """Redirected output otherwise has the system's encoding, which on Windows lacks θ and the tables' lines."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
 def guarded(command: Callable[P, None]) -> Callable[P, None]:
     """Turn what a command raises into one line and an exit status."""
 
     @wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        _write_utf8()
         logger, handler = logging.getLogger("cdrop_cli"), _Notes()
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
@@ -61,7 +70,6 @@ def guarded(command: Callable[P, None]) -> Callable[P, None]:
 
 
 def print_tables(tables: Iterable["Table"], out: Path | None = None) -> None:
-    import io
     import os
 
     from rich.console import Console
@@ -87,7 +95,7 @@ def deliver(content: str | bytes, out: Path | None) -> None:
     if out.is_dir():
         raise InputError(f"{out} is a folder; name a file")
     out.parent.mkdir(parents=True, exist_ok=True)
-    data = content.encode() if isinstance(content, str) else content
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     if out.exists() and not out.is_file():  # such as /dev/stdout, which must not be replaced
         out.write_bytes(data)
     else:

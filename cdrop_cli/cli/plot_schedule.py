@@ -35,7 +35,7 @@ def plot_schedule(
     ] = None,
     steps: Annotated[str, typer.Option(metavar="T", help="The length of the run.")] = "10000",
     retain: Annotated[
-        float, typer.Option(metavar="θ̄", help="The probability of keeping a unit at full strength.")
+        float, typer.Option(metavar="SHARE", help="The probability of keeping a unit at full strength.")
     ] = 0.5,
     show: Annotated[list[Quantity] | None, typer.Option(help="What to draw. Repeatable. Default: retain.")] = None,
     units: Annotated[

@@ -30,7 +30,7 @@ def report(
         str | None, typer.Option(metavar="KEY=VALUE", help="Compare along another setting, such as optimizer=sgd.")
     ] = None,
 ) -> None:
-    """Print stored runs as tables, with a verdict."""
+    """Print stored runs as an answer, tables and a verdict."""
     from cdrop_cli.api import stored_runs
     from cdrop_cli.cli.output import write_report
     from cdrop_cli.recipe.overrides import read_override

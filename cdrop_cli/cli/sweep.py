@@ -54,8 +54,13 @@ def sweep(
         runs = finish_sweep(planned, show)
     report = compose(runs)
     write_report(report, form)
-    passed_on = ["--out", str(out)] * (out != Path("runs")) + ["--data-dir", str(data_dir)] * bool(data_dir)
-    passed_on += ["--device", device] * (device != "auto") + [f"--plugin={file}" for file in plugins or ()]
-    for line in winner_advice(report.rows, planned.requests, passed_on):
+    changed = {
+        "--out": None if out == Path("runs") else out,
+        "--data-dir": data_dir,
+        "--device": None if device == "auto" else device,
+    }
+    passed_on = [word for option, value in changed.items() if value for word in (option, str(value))]
+    passed_on += [f"--plugin={file}" for file in plugins or ()]
+    for line in winner_advice(report, planned.requests, passed_on):
         (typer.echo if form == Format.table else note)(line)
     exit_if_any_failed(runs)

@@ -1,4 +1,4 @@
-"""The `train` command for a sweep's winner on validation."""
+"""The `train` command for what a sweep's answer says to use."""
 
 import json
 import re
@@ -6,8 +6,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cdrop_cli.analysis.rows import Row, best_on_validation
+from cdrop_cli.analysis.blocks import grouped
+from cdrop_cli.analysis.tuned import Choice
 from cdrop_cli.recipe.expand import Request
+from cdrop_cli.render.answers import is_summed_up
+from cdrop_cli.render.compose import Report
 from cdrop_cli.render.labels import cell_label
 
 
@@ -19,28 +22,26 @@ def _as_typed(key: str, value: Any) -> str:
     return f"{key}={value if is_plain else json.dumps(value, ensure_ascii=False)}"
 
 
-def winner_advice(rows: Sequence[Row], arms: Sequence[Request], options: Sequence[str]) -> Iterator[str]:
-    if not any(row.data.val for row in rows):
-        yield "No winner is named without a validation split; add --set dataset.val_size=10% for one."
-    groups: dict[tuple[str, str], list[Row]] = {}
-    for row in rows:
-        groups.setdefault((row.recipe, row.data.fingerprint), []).append(row)
-    for alike in groups.values():
-        candidates = {(row, label): arm for row in alike for label, arm in row.arms.items()}
-        shown = next((metric for metric in alike[0].metrics if alike[0].has(metric)), "peak-val")
-        if (best := best_on_validation(candidates, shown)) is None:
-            continue
-        row, label = best
-        arm = next(
-            arm
-            for arm in arms
-            if (arm.recipe.name, arm.cell, arm.label) == (row.recipe, row.role.cell, row.arms[label].role.schedule)
-        )
-        schedule = arm.settings.schedule
-        given = {option: value for option, value in schedule.options.items() if value is not None}
-        settings = [(key, value) for key, value in arm.overrides if not key.startswith(("sweep", "schedule"))]
-        settings += [("schedule", {"name": schedule.name, **given} if given else schedule.name)]
-        sets = [word for key, value in settings for word in ("--set", _as_typed(key, value))]
-        name = ", ".join(filter(None, [label, cell_label(row, list(row.role.cell))]))
-        yield f"Best on validation: {name}. To train it:"
-        yield "  " + shlex.join(["cdrop", "train", arm.recipe.source, *sets, *options])
+def _command(choice: Choice, requests: Sequence[Request], options: Sequence[str]) -> str:
+    wanted = (choice.row.recipe, choice.row.role.cell, choice.arm.role.schedule)
+    request = next(each for each in requests if (each.recipe.name, each.cell, each.label) == wanted)
+    schedule = request.settings.schedule
+    given = {option: value for option, value in schedule.options.items() if value is not None}
+    settings = [(key, value) for key, value in request.overrides if not key.startswith(("sweep", "schedule"))]
+    settings += [("schedule", {"name": schedule.name, **given} if given else schedule.name)]
+    sets = [word for key, value in settings for word in ("--set", _as_typed(key, value))]
+    return shlex.join(["cdrop", "train", request.recipe.source, *sets, *options])
+
+
+def winner_advice(report: Report, requests: Sequence[Request], options: Sequence[str]) -> Iterator[str]:
+    for family in grouped(report.answers, lambda answer: answer.row.family):
+        for answer in family:
+            if (choice := answer.choice) is None or (is_summed_up(family) and not answer.row.data.val):
+                continue
+            axes = [axis for axis in choice.row.role.cell if axis in choice.axes or axis not in answer.block.axes]
+            name = ", ".join(filter(None, [report.names[choice.arm.label], cell_label(choice.row, axes)]))
+            caution = (
+                "" if answer.row.data.val else " (chosen on test; dataset.val_size=10% would choose on validation)"
+            )
+            yield f"To train {name}{caution}:"
+            yield f"  {_command(choice, requests, options)}"

@@ -40,6 +40,8 @@ class Metric:
     chooser: str = "peak-val"
     """The validation metric that picks a best cell when this one is shown."""
     quantity: Literal["score", "loss"] = "score"
+    split: Literal["test", "val"] | None = None
+    """The split whose mean score it is, if it is one."""
 
     def meaning(self, score: Score) -> str:
         return self.template.format(score=score.name, loss=score.loss)
@@ -70,20 +72,28 @@ def _balanced(curves: Curves, score: Score) -> float | None:
 
 
 METRICS = {
-    "final": Metric("test {score} after the last step", lambda c, _: c.test[-1], chooser="final-val"),
+    "final": Metric("test {score} after the last step", lambda c, _: c.test[-1], chooser="final-val", split="test"),
     "test-at-best-val": Metric(
-        "test {score} at the best validation {score}", lambda c, score: c.test[c.best(score)] if c.val else None
+        "test {score} at the best validation {score}",
+        lambda c, score: c.test[c.best(score)] if c.val else None,
+        split="test",
     ),
     "top10": Metric(
         "mean test {score} of the ten best evaluations (optimistic: it selects on test)",
         _top10,
         needs="ten evaluations",
+        split="test",
     ),
     "balanced": Metric("balanced test {score}, the mean recall of the classes", _balanced, needs="classes"),
     "final-val": Metric(
-        "validation {score} after the last step", lambda c, _: c.val[-1] if c.val else None, chooser="final-val"
+        "validation {score} after the last step",
+        lambda c, _: c.val[-1] if c.val else None,
+        chooser="final-val",
+        split="val",
     ),
-    "peak-val": Metric("best validation {score}", lambda c, score: c.val[c.best(score)] if c.val else None),
+    "peak-val": Metric(
+        "best validation {score}", lambda c, score: c.val[c.best(score)] if c.val else None, split="val"
+    ),
     "val-loss": Metric(
         "validation {loss} after the last step",
         lambda c, _: c.val_loss[-1] if c.val_loss else None,

@@ -1,66 +1,78 @@
-"""What a reader needs to know beside the means: lost runs, unofficial data, the test set's size, rare classes."""
+"""What a reader needs to know beside the means: lost runs, the data's flaws, the test set's size, rare classes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from cdrop_cli.analysis.rows import Arm, Row
-from cdrop_cli.analysis.statistics import sampling_margin
-from cdrop_cli.render.labels import counted, data_titles, number, row_titles
+from cdrop_cli.analysis.blocks import grouped
+from cdrop_cli.analysis.intervals import sampling_margin
+from cdrop_cli.analysis.rows import Row, schedules_of
+from cdrop_cli.render.labels import (
+    NO_SCHEDULED_DROPOUT,
+    counted,
+    data_titles,
+    model_title,
+    number,
+    row_titles,
+    schedule_names,
+    with_unit,
+)
 from cdrop_cli.render.table import Table
 
 IMBALANCED = 1.5
 """The largest class over the smallest, from which accuracy alone can mislead."""
+_MOST_REASONS = 5
 
 
-def margin_of_test_set(rows: Sequence[Row]) -> float | None:
-    """The 95% sampling error of the test set that these rows share, at their mean accuracy."""
-    means = [mean for row in rows for arm in row.arms.values() if (mean := arm.mean(row.default_metric)) is not None]
-    return sampling_margin(fmean(means), rows[0].data.test) if means else None
+def _about_the_data(alike: Sequence[Row]) -> Iterator[str]:
+    data, score = alike[0].data, alike[0].data.score
+    if (margin := sampling_margin(alike)) is not None:
+        examples = counted(max(row.tested for row in alike), f"test {score.example}")
+        error = with_unit(f"±{number(margin, score.decimals)}", score.difference_unit)
+        yield f"{examples} leave a sampling error of {error} (95%) in any one score."
+    if data.copies:
+        yield f"{counted(data.copies, score.example)} left training, as copies of validation or test {score.example}s."
+    if data.note:
+        yield f"{data.note}."
 
 
 def caveats(rows: Sequence[Row]) -> list[str]:
-    by_data: dict[str, list[Row]] = {}
-    for row in rows:
-        by_data.setdefault(row.data.fingerprint, []).append(row)
-    notes, names = [], data_titles([alike[0] for alike in by_data.values()])
-    for alike in by_data.values():
-        data, name = alike[0].data, names[alike[0]]
-        if (margin := margin_of_test_set(alike)) is not None:
-            notes.append(f"{name}: {data.test:,} test images leave a sampling error of ±{number(margin)} points (95%).")
-        notes += [f"{name}: {data.note}."] * bool(data.note)
-    runs = {run.record.id: run for row in rows for arm in row.arms.values() for run in arm.runs.values()}
-    lost = Counter(run.status.replace("partial", "unfinished") for run in runs.values() if run.status != "done")
-    if lost:
-        counts = ", ".join(f"{count:,} {status}" for status, count in lost.items())
+    notes = [
+        f'{model_title(row)} keeps randomness that no schedule reaches, under "{NO_SCHEDULED_DROPOUT}" too: '
+        f"{', '.join(row.role.unscheduled)}."
+        for row in rows
+        if row.role.unscheduled
+    ]
+    by_data = grouped(rows, lambda row: row.content)
+    names = data_titles([alike[0] for alike in by_data])
+    notes += [f"{names[alike[0]]}: {note}" for alike in by_data for note in _about_the_data(alike)]
+    runs = {(run.record.id, run.record.format): run for row in rows for run in row.runs}.values()
+    if lost := Counter(run.trouble for run in runs if run.trouble):
+        counts = ", ".join(f"{count:,} {trouble}" for trouble, count in lost.items())
         notes.append(f"Of {counted(len(runs), 'run')}: {counts}. They are left out of the means.")
-    reasons = dict.fromkeys(run.record.result.error for run in runs.values() if run.status == "failed")
-    return list(dict.fromkeys(notes)) + [f"Failed: {reason}" for reason in list(reasons)[:5]]
+    reasons = list(dict.fromkeys(run.record.result.error for run in runs if run.status == "failed"))
+    notes += [f"Failed: {reason}" for reason in reasons[:_MOST_REASONS]]
+    return list(dict.fromkeys([*notes, *(f"Left out: {run.damage}." for run in runs if run.damage)]))
 
 
-def recalls(arm: Arm) -> list[float | None]:
-    """Each class's mean recall over the finished runs."""
-    by_class = zip(*(run.record.result.curves.recall for run in arm.done), strict=True)
-    return [None if values[0] is None else fmean(values) for values in by_class]
-
-
-def class_tables(rows: Sequence[Row], most_classes: int | None) -> list[Table]:
+def class_tables(all_rows: Sequence[Row], most_classes: int | None) -> list[Table]:
     """Balanced accuracy and recall where classes are imbalanced. With `most_classes`, only the weakest are listed."""
-    rows = [row for row in rows if row.data.imbalance >= IMBALANCED and any(arm.done for arm in row.arms.values())]
-    titles, tables = row_titles(rows), []
+    rows = [row for row in all_rows if row.data.imbalance >= IMBALANCED and row.has_results and row.has("balanced")]
+    titles, names, tables = row_titles(all_rows), schedule_names(all_rows), []
     if most_classes and len(rows) > 2:
-        labels = list(dict.fromkeys(label for row in rows for label in row.arms))
+        labels = schedules_of(rows)
         body = [
-            [titles[row], number(row.data.majority)]
+            [titles[row], number(row.majority)]
             + [number(row.arms[label].mean("balanced")) if label in row.arms else "" for label in labels]
             for row in rows
         ]
+        header = ["", "Majority\nclass", *(names[label] for label in labels)]
         note = "Per-class recall is in the HTML and JSON reports."
-        return [Table("Imbalanced classes: balanced accuracy", ["", "Majority\nclass", *labels], body, 1, [note])]
+        return [Table("Imbalanced classes: balanced accuracy", header, body, 1, [note])]
     for row in rows:
-        arms = {label: arm for label, arm in row.arms.items() if arm.done}
-        lines = list(zip(row.data.classes, zip(*map(recalls, arms.values()), strict=True), strict=True))
-        notes = [f"Always answering the majority class scores {number(row.data.majority)}."]
+        arms = {names[label]: arm for label, arm in row.arms.items() if arm.finished}
+        lines = list(zip(row.data.classes, zip(*(arm.recalls for arm in arms.values()), strict=True), strict=True))
+        notes = [f"Always answering the majority class scores {number(row.majority)}."]
         if most_classes and len(lines) > most_classes:
             lines = sorted(lines, key=lambda line: fmean(100 if value is None else value for value in line[1]))
             lines = lines[:most_classes]

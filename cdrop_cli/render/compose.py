@@ -1,43 +1,26 @@
 """Putting a report together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+from cdrop_cli.analysis.answer import Answer, answers
 from cdrop_cli.analysis.baselines import against_schedule, against_setting
-from cdrop_cli.analysis.grids import Block, grids
+from cdrop_cli.analysis.blocks import Block, blocks, grouped
 from cdrop_cli.analysis.rows import Row, StoredRun, gather
-from cdrop_cli.analysis.tuned import Choice, tuned
+from cdrop_cli.analysis.tuned import METRIC, Choice, Tuning, against_tuned, require_tunable, tunable_blocks, tune
 from cdrop_cli.analysis.verdict import Verdict
 from cdrop_cli.base.errors import InputError, unknown
 from cdrop_cli.base.options import normal_name
 from cdrop_cli.objectives.metrics import METRICS
+from cdrop_cli.render.answers import answer_paragraphs, baseline_paragraph
 from cdrop_cli.render.caveats import caveats, class_tables
-from cdrop_cli.render.labels import row_titles
-from cdrop_cli.render.layouts import pivot, table_one
+from cdrop_cli.render.labels import block_titles, counted, schedule_names
+from cdrop_cli.render.layouts import Names, pivot, plain_table, table_one
+from cdrop_cli.render.published import is_table_one
 from cdrop_cli.render.table import Table
-
-
-@dataclass(frozen=True)
-class Report:
-    rows: list[Row]
-    metrics: dict[Row, list[str]]
-    """What the tables show for each row."""
-    results: list[Table]
-    verdict: Verdict
-    notes: list[str]
-    published: bool
-    choices: list[Choice] = field(default_factory=list)
-    """What `--tuned` chose."""
-
-    def tables(self, most_classes: int | None = 10) -> list[Table]:
-        """Everything, in reading order. One without a header is only its notes."""
-        return [
-            *self.results,
-            self.verdict.table(),
-            *class_tables(self.rows, most_classes),
-            Table("", [], [], 0, self.notes),
-        ]
+from cdrop_cli.render.verdicts import Wording, tuning_table
 
 
 def _shown(rows: Sequence[Row], asked: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -48,38 +31,117 @@ def _shown(rows: Sequence[Row], asked: Sequence[str]) -> tuple[list[str], list[s
     return shown, [f"{metric} needs {METRICS[metric].needs}, so this shows {shown[0]}." for metric in lacking]
 
 
-def _results(rows: Sequence[Row], metric: str | None, published: bool) -> tuple[list[Table], dict[Row, list[str]]]:
-    found = grids(rows)
-    pivots = [grid for grid in found if grid.is_pivot]
-    # Rows that ask for the same metrics share one Table 1, unless they differ in what they can show.
-    plain: dict[tuple[str, ...], list[Row]] = {}
-    for row in (row for grid in found if not grid.is_pivot for row in grid.rows):
-        plain.setdefault(tuple(_shown([row], [metric] if metric else row.metrics)[0]), []).append(row)
+@dataclass(frozen=True)
+class Report:
+    """Rows, and the options of `cdrop report`. Everything that a format shows follows from them."""
 
-    tables = []
-    metrics: dict[Row, list[str]] = {}
-    for group in [*(Block(alike, []) for alike in plain.values()), *pivots]:
-        chosen = [
-            _shown(group.rows, [metric] if metric else row.metrics) for row in group.rows[: 1 if group.axes else None]
+    rows: list[Row]
+    faults: Sequence[str]
+    metric: str | None
+    published: bool
+    is_tuned: bool
+    baseline: tuple[str, Any] | None
+
+    @cached_property
+    def names(self) -> Names:
+        return schedule_names(self.rows)
+
+    def _asked(self, row: Row) -> list[str]:
+        return [self.metric] if self.metric else row.metrics
+
+    @cached_property
+    def _pivots(self) -> list[Block]:
+        return [block for block in blocks(self.rows) if block.is_pivot]
+
+    @cached_property
+    def metrics(self) -> dict[Row, list[str]]:
+        """What the tables show for each row."""
+        metrics = {row: _shown([row], self._asked(row))[0] for row in self.rows}
+        for block in self._pivots:
+            metrics |= dict.fromkeys(block.rows, _shown(block.rows, self._asked(block.rows[0]))[0])
+        return metrics
+
+    @cached_property
+    def against_constant(self) -> Verdict:
+        return against_schedule(self.rows)
+
+    @cached_property
+    def _tunings(self) -> list[Tuning]:
+        """A grid with one schedule has no verdict to agree with, so it follows the metric that its table shows."""
+        return [
+            tune(block, self.metrics[block.rows[0]][0] if block.is_pivot and not self.is_tuned else METRIC)
+            for block in tunable_blocks(self.rows)
         ]
-        shown, notes = chosen[0][0], list(dict.fromkeys(note for _, own in chosen for note in own))
-        metrics |= dict.fromkeys(group.rows, shown)
-        for name in shown:
-            table = (
-                pivot(group, name, published, _name(group, pivots))
-                if group.axes
-                else table_one(group.rows, name, published)
-            )
-            tables.append(replace(table, notes=[*notes, *table.notes]))
-    return tables, metrics
 
+    @cached_property
+    def _tuning_titles(self) -> list[tuple[Tuning, str]]:
+        return list(zip(self._tunings, block_titles([tuning.block.rows for tuning in self._tunings]), strict=True))
 
-def _name(grid: Block, pivots: Sequence[Block]) -> str:
-    """The recipe, and what sets this grid apart if the recipe was swept with several settings."""
-    first, siblings = grid.rows[0], [other for other in pivots if other.rows[0].recipe == grid.rows[0].recipe]
-    if len(siblings) == 1:
-        return first.recipe
-    return f"{first.recipe} ({row_titles([other.rows[0] for other in siblings])[first]})"
+    @property
+    def choices(self) -> list[Choice]:
+        """What `--tuned` chose."""
+        return [choice for tuning in self._tunings for choice in tuning.choices.values()] if self.is_tuned else []
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if self.baseline:
+            return against_setting(self.rows, *self.baseline)
+        return against_tuned(self._tunings) if self.is_tuned else self.against_constant
+
+    @cached_property
+    def wording(self) -> Wording:
+        titles = {row: title for tuning, title in self._tuning_titles for row in tuning.block.rows}
+        return Wording(self.verdict, self.rows, titles)
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        return answers(self.rows, self.against_constant, self._tunings)
+
+    @cached_property
+    def opening(self) -> list[str]:
+        """The answer, in paragraphs."""
+        return [baseline_paragraph(self.wording)] if self.baseline else answer_paragraphs(self.answers, self.names)
+
+    def _row_table(self, rows: Sequence[Row], metric: str) -> Table:
+        if is_table_one(rows[0]):
+            table = table_one(rows, metric, self.published, self.names, self.against_constant)
+        else:
+            table = plain_table(rows, metric, self.published, self.names)
+        notes = dict.fromkeys(note for row in rows for note in _shown([row], self._asked(row))[1])
+        return replace(table, notes=[*notes, *table.notes])
+
+    def _pivot_table(self, block: Block, metric: str, title: str) -> Table:
+        table = pivot(block, metric, self.published, title)
+        return replace(table, notes=[*_shown(block.rows, self._asked(block.rows[0]))[1], *table.notes])
+
+    @cached_property
+    def results(self) -> list[Table]:
+        pivoted = {row for block in self._pivots for row in block.rows}
+        others = [row for row in self.rows if row not in pivoted]
+        sharing = grouped(others, lambda row: (is_table_one(row), row.data.score, *self.metrics[row]))
+        tables = [self._row_table(rows, metric) for rows in sharing for metric in self.metrics[rows[0]]]
+        for block, title in zip(self._pivots, block_titles([block.rows for block in self._pivots]), strict=True):
+            tables += [self._pivot_table(block, metric, title) for metric in self.metrics[block.rows[0]]]
+        if self.is_tuned:
+            tables += [tuning_table(tuning, title, self.names) for tuning, title in self._tuning_titles]
+        return tables
+
+    @cached_property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.is_tuned and (outside := len(self.rows) - sum(len(tuning.block.rows) for tuning in self._tunings)):
+            notes.append(f"{counted(outside, 'row')} outside any grid with a validation split took no part in tuning.")
+        return [*notes, *caveats(self.rows), *(f"Left out: {fault}." for fault in self.faults)]
+
+    def tables(self, most_classes: int | None = 10) -> list[Table]:
+        """Everything, in reading order."""
+        return [
+            replace(Table.of_notes([]), paragraphs=self.opening),
+            *self.results,
+            self.wording.table(),
+            *class_tables(self.rows, most_classes),
+            Table.of_notes(self.notes),
+        ]
 
 
 def compose(
@@ -90,7 +152,8 @@ def compose(
     tune: bool = False,
     baseline: tuple[str, Any] | None = None,
 ) -> Report:
-    rows = gather(runs)
+    """Raises `InputError` for options that these runs cannot serve."""
+    rows = gather(run.checked() for run in runs)
     if metric is not None:
         if (metric := normal_name(metric)) not in METRICS:
             raise InputError(f"--metric: {unknown('metric', metric, METRICS)}")
@@ -98,10 +161,8 @@ def compose(
             raise InputError(f"--metric: {metric} needs {METRICS[metric].needs}, which these runs lack")
     if tune and baseline:
         raise InputError("--tuned compares with tuned constant dropout, so it cannot take --baseline")
-    results, metrics = _results(rows, metric, published)
-    notes = caveats(rows) + [f"Left out: {fault}." for fault in faults]
     if tune:
-        tables, verdict, choices = tuned(rows)
-        return Report(rows, metrics, [*results, *tables], verdict, notes, published, choices)
-    verdict = against_setting(rows, *baseline) if baseline else against_schedule(rows)
-    return Report(rows, metrics, results, verdict, notes, published)
+        require_tunable(rows)
+    report = Report(rows, faults, metric, published, tune, baseline)
+    _ = report.verdict  # a baseline that fits no row is refused before anything is written
+    return report

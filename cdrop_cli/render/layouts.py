@@ -1,19 +1,22 @@
-"""The two layouts of results: the paper's Table 1, and a pivot table for a grid."""
+"""The three layouts of results: a plain table of scores, the paper's Table 1, and a pivot table for a grid."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
-from statistics import fmean, median
+from statistics import median
 
-from cdrop_cli.analysis.grids import Block, as_key
-from cdrop_cli.analysis.rows import Arm, Row, best_on_validation, in_order
-from cdrop_cli.analysis.statistics import boost, estimate, paired
+from cdrop_cli.analysis.blocks import Block, grouped
+from cdrop_cli.analysis.intervals import gain, level
+from cdrop_cli.analysis.rows import Arm, Row, schedules_of
+from cdrop_cli.analysis.tuned import best_on_validation
+from cdrop_cli.analysis.verdict import Verdict
 from cdrop_cli.objectives.metrics import METRICS
 from cdrop_cli.render.labels import (
     axis_label,
     cell_label,
     configurations,
-    counted,
+    counted_range,
     dataset_title,
+    examples_name,
     model_title,
     number,
     value_label,
@@ -21,120 +24,145 @@ from cdrop_cli.render.labels import (
 from cdrop_cli.render.published import published_figure, published_line, published_notes
 from cdrop_cli.render.table import BEST_MARK, Best, Table
 
+Names = Mapping[str, str]
 _MOST_COLUMNS = 6
-_HEADERS = {
-    "none": "Unregularized\nnetwork",
-    "constant": "Dropout",
-    "anti": "Anti-\nCurriculum",
-    "curriculum": "Curriculum Dropout\n(boost)",
-}
-_SHORT = {
-    "Architecture": "Model",
-    "Configuration": "Config",
-    _HEADERS["none"]: "Unreg.",
-    _HEADERS["anti"]: "Anti",
-    _HEADERS["curriculum"]: "Curriculum\n(boost)",
-}
 
 
-def gain(row: Row, label: str, metric: str) -> float | None:
-    """An arm's mean difference from the unregularized network, over the seeds that both finished."""
-    if label not in row.arms or "none" not in row.arms:
-        return None
-    differences = paired(row.arms[label].values(metric), row.arms["none"].values(metric))
-    return fmean(differences) if differences else None
+class Levels:
+    """Writes arms' means in one metric, and can then say what the intervals that it wrote cover."""
+
+    def __init__(self, metric: str) -> None:
+        self.metric = metric
+        self._crossed: list[Arm] = []
+        self._seeds_only: list[Arm] = []
+
+    def text(self, arm: Arm, interval: bool = True) -> str:
+        decimals = METRICS[self.metric].decimals(arm.score)
+        text = number(arm.mean(self.metric), decimals)
+        if interval and (found := level(arm, self.metric)):
+            text += f" ±{number(found.margin, decimals)}"
+            (self._crossed if found.limit else self._seeds_only).append(arm)
+        if self.metric == "peak-val" and arm.done:
+            curves = [run.record.result.curves for run in arm.done]
+            text += f"\nepoch {median(each.step[each.best(arm.score)] / each.steps_per_epoch for each in curves):.4g}"
+        return text
+
+    def notes(self) -> list[str]:
+        if not self._crossed:
+            return ["± is the 95% interval over seeds only."] if self._seeds_only else []
+        examples = examples_name(arm.score for arm in self._crossed)
+        if METRICS[self.metric].split == "val":
+            examples = examples.replace("test", "validation", 1)
+        exception = ", except in rows marked seeds only" if self._seeds_only else ""
+        return [f"± is the 95% interval over seeds and {examples}{exception}."]
 
 
-def boost_of(row: Row, metric: str) -> float | None:
-    return boost(gain(row, "constant", metric), gain(row, "curriculum", metric))
+def _cell(text: str, arm: Arm, is_best: bool) -> str:
+    text = "\n".join([text, *(f"{count} {trouble}" for trouble, count in arm.troubles.items())])
+    return Best(text) if is_best else text
 
 
-def _with_troubles(text: str, arm: Arm) -> str:
-    return "\n".join([text, *(f"{count} {status}" for status, count in arm.troubles.items())])
+def _title(metric: str, rows: Sequence[Row]) -> str:
+    seeds = counted_range({len(arm.finished) for row in rows for arm in row.arms.values()}, "seed")
+    folds = {row.data.folds for row in rows}
+    title = f"{metric}: {METRICS[metric].meaning(rows[0].data.score)}; {seeds}"
+    return f"{title}, {counted_range(folds, 'fold')}" if max(folds) > 1 else title
 
 
-def _level(arm: Arm, metric: str, interval: bool) -> str:
-    values, decimals = list(arm.values(metric).values()), METRICS[metric].decimals(arm.score)
-    text = number(arm.mean(metric), decimals)
-    if interval and len(values) > 1:
-        text += f" ±{number(estimate(values, 100 / arm.done[0].record.data.test).margin, decimals)}"
-    if metric == "peak-val" and values:
-        curves = [run.record.result.curves for run in arm.done]
-        text += f"\nepoch {median(each.step[each.best(arm.score)] / each.steps_per_epoch for each in curves):.4g}"
-    return text
+def _best_of(row: Row, metric: str) -> str | None:
+    return best_on_validation(row.arms, metric) if len(row.arms) > 1 else None
 
 
-def _title(metric: str, arms: Iterable[Arm]) -> str:
-    arms = list(arms)
-    counts = {len(arm.done) for arm in arms}
-    seeds = f"{min(counts)} to " * (len(counts) > 1) + counted(max(counts), "seed")
-    return f"{metric}: {METRICS[metric].meaning(arms[0].score)}; {seeds}"
+def _best_notes(body: Sequence[Sequence[str]], metric: str, among: str = "") -> list[str]:
+    is_marked = any(isinstance(cell, Best) for line in body for cell in line)
+    return [f"{BEST_MARK} Best{among} on validation, by {METRICS[metric].chooser}."] if is_marked else []
 
 
-def table_one(rows: Sequence[Row], metric: str, published: bool) -> Table:
-    labels = in_order(label for row in rows for label in row.arms)
-    configuration, body, relative = configurations(rows), [], set()
+def plain_table(rows: Sequence[Row], metric: str, published: bool, names: Names) -> Table:
+    labels, configuration, levels = schedules_of(rows), configurations(rows), Levels(metric)
+    lead = ["Dataset", "Model", "Settings"] if any(configuration.values()) else ["Dataset", "Model"]
+    body = []
     for row in rows:
-        has_none = "none" in row.arms and bool(row.arms["none"].done)
-        best = best_on_validation(row.arms, metric) if len(row.arms) > 1 else None
-        line = [dataset_title(row), model_title(row), configuration[row], str(len(row.data.classes))]
-        for label in labels:
-            if (arm := row.arms.get(label)) is None:
-                line.append("")
-                continue
-            if has_none and label != "none":
-                relative.add(label)
-                text = number(gain(row, label, metric), METRICS[metric].decimals(arm.score), signed=True)
-                if label == "curriculum" and "constant" in row.arms:
-                    text += " (n/a)" if (percent := boost_of(row, metric)) is None else f" ({number(percent, 1)}%)"
-            else:
-                text = _level(arm, metric, interval=not has_none)
-            line.append((Best if label == best else str)(_with_troubles(text, arm)))
-        body.append(line)
+        best = _best_of(row, metric)
+        cells = {label: _cell(levels.text(arm), arm, label == best) for label, arm in row.arms.items()}
+        naming = [dataset_title(row), model_title(row), configuration[row]][: len(lead)]
+        body.append([*naming, *(cells.get(label, "") for label in labels)])
+    notes = levels.notes()
+    if notes and len(labels) > 1:
+        notes.append("Differences are paired, so they can be clear where these intervals overlap.")
+    notes += [*_best_notes(body, metric), *(published_notes(rows, metric) if published else [])]
+    return Table(_title(metric, rows), [*lead, *(names[label] for label in labels)], body, len(lead), notes)
+
+
+def _is_relative(row: Row) -> bool:
+    return "none" in row.arms and bool(row.arms["none"].finished)
+
+
+def _has_boost(row: Row) -> bool:
+    return _is_relative(row) and {"constant", "curriculum"} <= row.arms.keys()
+
+
+def _table_one_text(row: Row, arm: Arm, levels: Levels, verdict: Verdict) -> str:
+    if arm.label == "none" or not _is_relative(row):
+        return levels.text(arm, interval=not _is_relative(row))
+    text = number(gain(row, arm.label, levels.metric), METRICS[levels.metric].decimals(arm.score), signed=True)
+    if arm.label != "curriculum" or not _has_boost(row):
+        return text
+    percent = verdict.boost(row, levels.metric)
+    return f"{text} (n/a)" if percent is None else f"{text} ({number(percent, 1)}%)"
+
+
+def table_one(rows: Sequence[Row], metric: str, published: bool, names: Names, verdict: Verdict) -> Table:
+    """`verdict` is the one against `constant`."""
+    labels, configuration, levels = schedules_of(rows), configurations(rows, with_size_rule=True), Levels(metric)
+    body = []
+    for row in rows:
+        best = _best_of(row, metric)
+        cells = {
+            label: _cell(_table_one_text(row, arm, levels, verdict), arm, label == best)
+            for label, arm in row.arms.items()
+        }
+        naming = [dataset_title(row), model_title(row), configuration[row], str(len(row.data.classes))]
+        body.append([*naming, *(cells.get(label, "") for label in labels)])
         if published and (theirs := published_line(row)):
             body.append(["published", "", "", "", *(theirs.get(label, "") for label in labels)])
-    notes = ["Signed figures are differences from the unregularized network."] * bool(relative)
-    if any(isinstance(cell, Best) for line in body for cell in line):
-        notes.append(f"{BEST_MARK} Best on validation, by {METRICS[metric].chooser}.")
-    notes += published_notes(rows, metric) if published else []
-    headers = _HEADERS if "curriculum" in relative else _HEADERS | {"curriculum": "Curriculum\nDropout"}
-    header = ["Dataset", "Architecture", "Configuration", "Classes", *(headers.get(label, label) for label in labels)]
-    return Table(_title(metric, (arm for row in rows for arm in row.arms.values())), header, body, 4, notes, _SHORT)
+
+    notes = []
+    if any(_is_relative(row) and len(row.arms) > 1 for row in rows):
+        gloss = ", the paper's Unregularized network" if names["none"] == "none" else ""
+        notes.append(f"Signed figures are differences from {names['none']}{gloss}.")
+    notes += [*levels.notes(), *_best_notes(body, metric), *(published_notes(rows, metric) if published else [])]
+    headers = {**names, "curriculum": "curriculum (boost)"} if any(map(_has_boost, rows)) else names
+    header = ["Dataset", "Architecture", "Configuration", "Classes", *(headers[label] for label in labels)]
+    short = {"Architecture": "Model", "Configuration": "Config", "curriculum (boost)": "curriculum\n(boost)"}
+    return Table(_title(metric, rows), header, body, 4, notes, short)
 
 
-def pivot(grid: Block, metric: str, published: bool, name: str) -> Table:
+def pivot(block: Block, metric: str, published: bool, name: str) -> Table:
     """The last axes go across, as far as six columns allow, and the others go down."""
-    sizes = [len({as_key(row.role.cell[axis]) for row in grid.rows}) for axis in grid.axes]
+    sizes = [len(block.levels(axis)) for axis in block.axes]
     cut = next(cut for cut in range(1, len(sizes) + 1) if prod(sizes[cut:]) <= _MOST_COLUMNS)
-    down, across = grid.axes[:cut], grid.axes[cut:]
+    down, across = block.axes[:cut], block.axes[cut:]
 
     def place(row: Row, axes: Sequence[str]) -> tuple[str, ...]:
         return tuple(value_label(row.role.cell[axis]) for axis in axes)
 
-    at = {(place(row, down), place(row, across)): row for row in grid.rows}
-    arms = {row: next(iter(row.arms.values())) for row in grid.rows}
+    at = {(place(row, down), place(row, across)): row for row in block.rows}
+    arms = {row: next(iter(row.arms.values())) for row in block.rows}
     lines, columns = (list(dict.fromkeys(places)) for places in zip(*at, strict=True))
-    rivals: dict[object, dict[Row, Arm]] = {}  # accuracies on different data cannot be ranked
-    for (_, column), row in at.items():
-        rivals.setdefault((column, row.data.fingerprint), {})[row] = arms[row]
-    best = {best_on_validation(alike, metric) for alike in rivals.values() if len(alike) > 1} - {None}
-    body = []
+    rivals = grouped(block.rows, lambda row: (place(row, across), row.content))
+    best = {best_on_validation({row: arms[row] for row in alike}, metric) for alike in rivals if len(alike) > 1}
+    body, levels = [], Levels(metric)
     for line in lines:
         cells = [at.get((line, column)) for column in columns]
-        texts = [_with_troubles(_level(arms[row], metric, True), arms[row]) if row else "" for row in cells]
-        body.append(
-            [*line, *(Best(text) if row and row in best else text for row, text in zip(cells, texts, strict=True))]
-        )
+        body.append([*line, *(_cell(levels.text(arms[row]), arms[row], row in best) if row else "" for row in cells)])
         if published and any(theirs := [published_figure(row, metric) if row else "" for row in cells]):
-            body.append(["published", *[""] * (len(down) - 1), *theirs])
+            body.append(["published", *("" for _ in down[1:]), *theirs])
 
-    notes = [f"Columns: {' and '.join(map(axis_label, across))}."] * bool(across)
-    notes += ["± is the 95% interval over seeds."] * any(len(arm.done) > 1 for arm in arms.values())
-    if best:
-        notes.append(f"{BEST_MARK} Best of its column on validation, by {METRICS[metric].chooser}.")
-    if len({row.data.fingerprint for row in grid.rows}) == 1 and (winner := best_on_validation(arms, metric)):
-        notes.append(f"Best of all: {cell_label(winner, grid.axes)}.")
-    notes += published_notes(grid.rows, metric) if published else []
-    headers = ["\n".join(column) for column in columns]
-    title = f"{name}, {_title(metric, arms.values())}"
-    return Table(title, [*map(axis_label, down), *(text or metric for text in headers)], body, len(down), notes)
+    notes = [f"Columns: {' and '.join(map(axis_label, across))}."] if across else []
+    notes += [*levels.notes(), *_best_notes(body, metric, " of its column")]
+    if across and len({row.content for row in block.rows}) == 1 and (winner := best_on_validation(arms, metric)):
+        notes.append(f"Best of all: {cell_label(winner, block.axes)}.")
+    notes += published_notes(block.rows, metric) if published else []
+    headers = ["\n".join(column) or metric for column in columns]
+    return Table(f"{name}, {_title(metric, block.rows)}", [*map(axis_label, down), *headers], body, len(down), notes)

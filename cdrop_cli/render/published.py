@@ -16,6 +16,12 @@ def _studies() -> dict[str, Any]:
     return yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
 
 
+def is_table_one(row: Row) -> bool:
+    """Whether a row comes from the demo or from a recipe for the paper, rather than one that only has its name."""
+    is_the_papers = "rows" in _studies().get(row.recipe, {}) or row.recipe in ("double-mnist-switch", "quickstart")
+    return is_the_papers and not {"dataset.name", "model.name"} & row.role.departures.keys()
+
+
 def published_line(row: Row) -> dict[str, str]:
     """The row's line in the paper's Table 1, by schedule."""
     for line in _studies().get(row.recipe, {}).get("rows", []):
@@ -51,7 +57,9 @@ def published_notes(rows: Sequence[Row], metric: str) -> list[str]:
             f"{key} is {value_label(row.settings.get(key))}, not {value_label(theirs)}"
             for key, theirs in row.role.departures.items()
         ]
-        if differences := differences + ["the data is not the official copy"] * bool(row.data.note):
+        if row.data.note:
+            differences.append("the data is not the official copy")
+        if differences:
             notes.append(f"{row.recipe} differs from the study: {'; '.join(differences)}.")
         if study["metric"] != metric:
             notes.append(f"The published figures of {row.recipe} are {study['metric']}, not {metric}.")

@@ -109,7 +109,8 @@ class Plot:
     def lines(self) -> list[list[object]]:
         """A header, then one line for each step."""
         pairs = [(curve, quantity) for quantity in self.quantities for curve in self.curves]
-        names = [curve.label + f" {quantity}" * (list(self.quantities) != ["retain"]) for curve, quantity in pairs]
+        only_retain = list(self.quantities) == ["retain"]
+        names = [curve.label if only_retain else f"{curve.label} {quantity}" for curve, quantity in pairs]
         table = np.column_stack([self.values(curve, quantity) for curve, quantity in pairs]).round(12).tolist()
         return [["step", *names], *([step, *line] for step, line in enumerate(table))]
 

@@ -13,7 +13,7 @@ class Best(str):
 
 
 def marked(cell: str) -> str:
-    return cell + BEST_MARK * isinstance(cell, Best)
+    return cell + BEST_MARK if isinstance(cell, Best) else cell
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,20 @@ class Table:
     notes: Sequence[str] = ()
     short: dict[str, str] = field(default_factory=dict)
     """Headers for when room is scarce."""
-    ends_in_words: bool = False
+    closing_words: int = 0
+    """How many last columns hold words. Such a table is never cut into parts."""
     in_sections: bool = False
     """The first column repeats, and may be shown as a heading above the lines that share it."""
+    paragraphs: Sequence[str] = ()
+    """Prose that comes before it."""
+
+    @classmethod
+    def of_notes(cls, notes: Sequence[str]) -> "Table":
+        """Without a header, a table is only its text."""
+        return cls("", [], [], 0, notes)
 
     def is_text(self, column: int) -> bool:
-        return column < self.labels or (self.ends_in_words and column == len(self.header) - 1)
+        return column < self.labels or column >= len(self.header) - self.closing_words
 
     def widths(self) -> list[int]:
         columns = zip(self.header, *self.body, strict=True)
@@ -47,13 +55,13 @@ class Table:
         room = width + 2 - min(sum(widths[: self.labels]), width // 2 + 4)  # long labels wrap
         parts: list[list[int]] = [[]]
         for column in range(self.labels, len(widths)):
-            if parts[-1] and not self.ends_in_words and sum(widths[other] for other in (*parts[-1], column)) > room:
+            if parts[-1] and not self.closing_words and sum(widths[other] for other in (*parts[-1], column)) > room:
                 parts.append([])
             parts[-1].append(column)
         return [
             replace(
                 table,
-                title=table.title * (part is parts[0]),
+                title=table.title if part is parts[0] else "",
                 header=[*table.header[: self.labels], *(table.header[column] for column in part)],
                 body=[[*line[: self.labels], *(line[column] for column in part)] for line in table.body],
                 notes=table.notes if part is parts[-1] else (),

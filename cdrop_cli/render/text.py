@@ -39,7 +39,7 @@ def _printable(text: str) -> str:
 
 def _lines(cell: str) -> list[str]:
     first, *rest = _printable(cell).split("\n")
-    return [first + BEST_MARK * isinstance(cell, Best), *rest]
+    return [first + BEST_MARK if isinstance(cell, Best) else first, *rest]
 
 
 def _fitted(tables: Sequence[Table], width: int) -> list[Table]:
@@ -75,6 +75,8 @@ def _drawn(table: Table, widths: dict[int, int], body: Sequence[Sequence[str]], 
 
 def to_terminal(tables: Sequence[Table], width: int) -> Iterator[RenderableType]:
     for table in _fitted(tables, width):
+        for paragraph in table.paragraphs:
+            yield Text(_printable(paragraph) + "\n")
         if table.title:
             yield Text(_printable(table.title), style="bold")
         widths = _widths_within(table, width)
@@ -94,14 +96,16 @@ def _markdown(text: str) -> str:
 
 
 def to_markdown(tables: Sequence[Table]) -> str:
-    blocks = []
+    blocks: list[str] = []
     for table in tables:
+        blocks += map(_markdown, table.paragraphs)
         if table.header:
             rule = [":--" if table.is_text(column) else "--:" for column in range(len(table.header))]
             body = [[_markdown(" ".join(_lines(cell))) for cell in line] for line in table.body]
             lines = ["| " + " | ".join(line) + " |" for line in (map(_markdown, table.header), rule, *body)]
             blocks += [f"**{_markdown(table.title)}**", "\n".join(lines)]
-        blocks += [" ".join(map(_markdown, table.notes))] * bool(table.notes)
+        if table.notes:
+            blocks.append(" ".join(map(_markdown, table.notes)))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -130,12 +134,15 @@ def _latex_cell(cell: str, align: str) -> str:
 def to_latex(tables: Sequence[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
     for table in _fitted(tables, _LATEX_WIDTH):
+        lines += [rf"\noindent {_latex(paragraph)}\par\medskip" for paragraph in table.paragraphs]
         if table.header:
             aligns = ["l" if table.is_text(column) else "r" for column in range(len(table.header))]
             head, *body = (" & ".join(map(_latex_cell, line, aligns)) + r" \\" for line in (table.header, *table.body))
             lines += [r"\begin{center}\footnotesize\setlength{\tabcolsep}{4pt}"]
-            lines += [rf"\textbf{{{_latex(table.title)}}}\par\nopagebreak\smallskip"] * bool(table.title)
+            if table.title:
+                lines += [rf"\textbf{{{_latex(table.title)}}}\par\nopagebreak\smallskip"]
             lines += [rf"\begin{{tabular}}{{{''.join(aligns)}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
             lines += [r"\end{tabular}", r"\end{center}"]
-        lines += [rf"{{\footnotesize\noindent {_latex(' '.join(table.notes))}\par}}", ""] * bool(table.notes)
+        if table.notes:
+            lines += [rf"{{\footnotesize\noindent {_latex(' '.join(table.notes))}\par}}", ""]
     return "\n".join(lines) + "\n"

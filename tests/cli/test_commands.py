@@ -31,6 +31,15 @@ def test_light_commands_do_not_import_torch_and_piped_output_is_plain(arguments)
     assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
 
 
+@pytest.mark.parametrize(
+    "arguments", [["plot-schedule"], ["plot-schedule", "--help"], ["report", FORMAT_1], ["report", "θ猫"]]
+)
+def test_redirected_output_is_utf_8_whatever_the_systems_encoding(arguments):
+    command, environment = [sys.executable, "-m", "cdrop_cli", *arguments], os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment)
+    assert "Traceback" not in done.stderr and (done.stdout or "θ猫 is not a folder" in done.stderr)
+
+
 def test_a_terminal_shows_progress(tiny):
     terminal, screen = pty.openpty()
     command = [sys.executable, "-m", "cdrop_cli", "train", tiny(), "--set=train.steps=3000"]
@@ -173,6 +182,15 @@ def test_the_winners_command_carries_its_cell_and_its_schedules_options(cdrop, t
     runs, _ = load_runs([Path("my runs")])
     (winner,) = [run for run in runs if run.record.result.weights]
     assert len(runs) == 4 and winner.metrics["peak-val"] == max(run.metrics["peak-val"] for run in runs)
+
+
+@pytest.mark.parametrize("val_size", ["null", "50"])
+def test_the_command_that_a_sweep_prints_trains_what_its_answer_says_to_use(cdrop, tiny, val_size):
+    result = cdrop("sweep", tiny(), f"--set=dataset.val_size={val_size}", "--format=json")
+    answer = json.loads(result.stdout)["answer"]
+    (use,) = answer["use"]
+    assert f"Use {use['schedule']}" in answer["text"] and result.stderr.endswith(f"schedule={use['schedule']}\n")
+    assert ("chosen on test" in result.stderr) == (use["chosen_on"] == "test") == (val_size == "null")
 
 
 def test_the_weights_kept_are_those_of_the_best_validation_accuracy(cdrop, tiny):

@@ -11,12 +11,12 @@ from rich.console import Console
 
 from cdrop_cli.dropout.schedules import SCHEDULES
 from cdrop_cli.render.compose import compose
-from cdrop_cli.render.figures import results_figure
+from cdrop_cli.render.figures import differences_figure, results_figure
 from cdrop_cli.render.html import to_html
 from cdrop_cli.render.records import to_csv, to_json
 from cdrop_cli.render.text import to_latex, to_markdown, to_terminal
 from tests.made_up import write_idx_set
-from tests.stored import stored
+from tests.stored import ERROR, stored
 
 NASTY = r"=[red]<script>a_b|c&d%$\frac{$é猫"
 
@@ -35,8 +35,9 @@ def on_terminal(report, width):
 
 
 @pytest.mark.parametrize("width", [80, 120])
-def test_eight_schedules_fit_with_no_number_cut(width):
-    report = report_with(*SCHEDULES, settings={"dataset.name": "double-mnist"})
+@pytest.mark.parametrize("recipe", ["double-mnist", "mine"])
+def test_eight_schedules_fit_with_no_number_cut(width, recipe):
+    report = report_with(*SCHEDULES, settings={"dataset.name": "double-mnist"}, recipe=recipe)
     shown = on_terminal(report, width)
     assert all(cell in shown for cell in report.results[0].body[0]) and "…" not in shown
     assert all(name in shown for name in ("poly", "power", "switch", "annealed"))
@@ -55,13 +56,77 @@ def test_a_users_text_stays_text_in_every_format():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
 def test_latex_compiles():
-    report = report_with(*SCHEDULES, NASTY, vals=[1, 2], settings={"model.size_rule": "n-theta"})
+    report = report_with(*SCHEDULES, NASTY, vals=[1, 2], recipe="svhn", settings={"model.size_rule": "n-theta"})
     body = to_latex(report.tables())
     Path("t.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )
     done = subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], capture_output=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stdout
+
+
+def in_every_format(report):
+    page = re.sub(r"<(style|head)>.*?</\1>|<img.*?>", "", to_html(report), flags=re.DOTALL)
+    texts = [on_terminal(report, 120), to_markdown(report.tables()), to_latex(report.tables()), page]
+    return [" ".join(text.split()) for text in (*texts, to_json(report), to_csv(report))]
+
+
+def words_in(figure):
+    return " ".join(text.get_text() for text in figure.findobj(lambda part: hasattr(part, "get_text")))
+
+
+def test_the_answer_comes_first():
+    report = report_with("none", "constant", "curriculum")
+    *documents, spreadsheet = in_every_format(report)
+    assert all(0 <= text.find(report.opening[0][:30]) < 100 for text in documents)
+    lines = csv.DictReader(io.StringIO(to_csv(report)))
+    assert [line["schedule"] for line in lines if line["recommended"] == "True"] == [report.answers[0].schedule]
+    assert "limited_by" in spreadsheet
+
+
+@pytest.mark.parametrize(
+    ("recipe", "departures", "is_table_one"),
+    [
+        ("quickstart", {}, True),
+        ("svhn", {"train.steps": 1}, True),
+        ("svhn", {"model.name": "a"}, False),
+        ("a", {}, False),
+    ],
+)
+def test_only_the_papers_recipes_and_the_demo_have_table_one(recipe, departures, is_table_one):
+    (table,) = report_with("none", "constant", "curriculum", recipe=recipe, role={"departures": departures}).results
+    if is_table_one:
+        assert table.header[2:] == ["Configuration", "Classes", "none", "constant", "curriculum (boost)"]
+        assert table.body[0][2:6] == ["n", "2", "90.50", "+0.56"]
+    else:
+        assert table.header == ["Dataset", "Model", "none", "constant", "curriculum"]
+        assert [cell[:7] for cell in table.body[0][2:]] == ["90.50 ±", "91.06 ±", "91.72 ±"]
+
+
+def test_nothing_assumes_images_accuracy_or_percent():
+    arms = {"none": [9, 9.1, 9.2], "constant": [7, 7.2, 7.1], "anti": [8, 8.1, 8.15]}
+    report = compose([run for name, arm in arms.items() for run in stored(name, arm, arm, score=ERROR, copies=3)])
+    *documents, _, _ = in_every_format(report)
+    for text in (*documents, words_in(results_figure(report)), words_in(differences_figure(report.wording))):
+        assert "absolute error" in text and "kg" in text and not re.search("accuracy|image|points", text), text
+    assert "constant beats none by 2.000" in report.opening[0] and "3 rows left training" in documents[0]
+    assert [type(cell).__name__ for cell in report.results[0].body[0][2:]] == ["str", "Best", "str"]
+    assert [line[-1] for line in report.wording.table().body] == ["worse", "worse"]
+
+
+@pytest.mark.parametrize("recipe", ["quickstart", "mine"])
+def test_none_is_not_called_unregularized_where_something_still_drops(recipe):
+    report = report_with("none", "constant", recipe=recipe, role={"unscheduled": ["DropBlock"]}, imbalance=2)
+    texts = in_every_format(report)
+    assert all("no scheduled dropout" in text and "DropBlock" in text and "nregularized" not in text for text in texts)
+    for text in (*texts[:4], words_in(results_figure(report)), words_in(differences_figure(report.wording))):
+        assert "no scheduled dropout" in text and not re.search(r"\bnone\b", text), text
+
+
+def test_figures_say_what_their_bands_are():
+    report = report_with("none", "constant")
+    assert "standard deviation across seeds" in words_in(results_figure(report))
+    assert "95% intervals over seeds and test images" in words_in(differences_figure(report.wording))
 
 
 def test_the_page_needs_nothing_else():
@@ -105,4 +170,4 @@ def test_long_labels_wrap_and_leave_the_verdicts_numbers_whole():
     ]
     runs = [run for gain, cell in enumerate(cells) for run in stored("constant", [gain, 2 * gain, 9], cell=cell)]
     report = compose(runs, baseline=("activation", "a rather long name for a"))
-    assert all(cell in on_terminal(report, 80) for line in report.verdict.table().body for cell in line[2:-1])
+    assert all(cell in on_terminal(report, 80) for line in report.wording.table().body for cell in line[2:-2])

@@ -1,0 +1,101 @@
+"""An arm's mean, and its difference from another, with intervals over seeds and test examples together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+
+from cdrop_cli.analysis.rows import Arm, Row, StoredRun
+from cdrop_cli.analysis.statistics import Estimate, Sample, Spread, estimate, spread, wilson_margin
+from cdrop_cli.objectives.metrics import METRICS
+
+
+def _sample(seeds: Sequence[Sequence[StoredRun]]) -> Sample | None:
+    """Of these seeds' folds, whose data is the same and so in the same order. None if a run has no scores."""
+    stored = [[run.scores for run in folds if run.scores is not None] for folds in seeds]
+    if list(map(len, stored)) != list(map(len, seeds)):
+        return None
+    units = [fold.example if fold.group is None else -1 - fold.group for fold in stored[0]]
+    return Sample(np.array([np.concatenate([fold.score for fold in folds]) for folds in stored]), np.concatenate(units))
+
+
+def _over_examples(arms: Sequence[Arm], samples: Sequence[Sample]) -> Spread | None:
+    found = spread(*samples)
+    return found.across_folds() if found and any(arm.data.folds > 1 for arm in arms) else found
+
+
+def _size(arm: Arm, split: str) -> int:
+    """How many examples one seed is scored on."""
+    return sum(getattr(run.record.data, split) for run in next(iter(arm.finished.values())))
+
+
+def level(arm: Arm, metric: str) -> Estimate | None:
+    """None with fewer than two seeds. A metric that is not a split's mean score has an interval over seeds only."""
+    values, split = list(arm.values(metric).values()), METRICS[metric].split
+    if len(values) < 2:
+        return None
+    if split is None:
+        return estimate(values)
+    sample = _sample(list(arm.finished.values()))
+    over = _over_examples([arm], [sample]) if sample else None
+    # Scores are stored for one evaluation on test. Examples are taken to vary as much at any other, and on validation.
+    over = over.scaled(_size(arm, "test") / _size(arm, split)) if over else None
+    return estimate(values, arm.score.grain / _size(arm, split), over)
+
+
+def differences(arm: Arm, baseline: Arm, metric: str) -> dict[int, float]:
+    """By seed, for those that both finished."""
+    theirs = baseline.values(metric)
+    return {seed: value - theirs[seed] for seed, value in arm.values(metric).items() if seed in theirs}
+
+
+def gain(row: Row, label: str, metric: str) -> float | None:
+    """An arm's mean difference from `none`."""
+    if label not in row.arms or "none" not in row.arms:
+        return None
+    found = differences(row.arms[label], row.arms["none"], metric)
+    return fmean(found.values()) if found else None
+
+
+def _numbered_together(arm: Arm, ours: Sample, baseline: Arm, theirs: Sample) -> list[Sample]:
+    """The two samples, with one number for a unit that both hold and different numbers otherwise."""
+    content, group = (
+        arm.role.settings.get(key) == baseline.role.settings.get(key) for key in ("dataset.content", "dataset.group")
+    )
+    if content:
+        coarser = min(ours.units, theirs.units, key=lambda units: len(np.unique(units)))
+        return [replace(ours, units=coarser), replace(theirs, units=coarser)]
+    if group and arm.data.source == baseline.data.source:
+        return [ours, theirs]
+    apart = theirs.units.astype(np.int64) - theirs.units.min() + ours.units.max() + 1
+    return [ours, replace(theirs, units=apart)]
+
+
+def difference(arm: Arm, baseline: Arm) -> Estimate | None:
+    """In the default metric. None without two seeds that both finished, or if the test examples are all one group."""
+    paired = differences(arm, baseline, arm.default_metric)
+    if len(paired) < 2:
+        return None
+    values, resolution = list(paired.values()), arm.score.grain / min(_size(arm, "test"), _size(baseline, "test"))
+    ours, theirs = (_sample([each.finished[seed] for seed in paired]) for each in (arm, baseline))
+    if ours is None or theirs is None:
+        return estimate(values, resolution)
+    over = _over_examples([arm, baseline], _numbered_together(arm, ours, baseline, theirs))
+    return estimate(values, resolution, over) if over else None
+
+
+def sampling_margin(rows: Sequence[Row]) -> float | None:
+    """The 95% error that these rows' one test set leaves in the score of a trained model."""
+    done = [run for row in rows for run in row.runs if run.status == "done"]
+    if not done:
+        return None
+    score = rows[0].data.score
+    one_model = [run.checked() for run in {run.record.data.fold: run for run in done}.values()]
+    sample = _sample([one_model]) if all(run.status == "done" for run in one_model) else None
+    if score.grain and (sample is None or len(np.unique(sample.units)) == len(sample.units)):
+        share = fmean(run.metrics[rows[0].default_metric] for run in done) / score.grain
+        if 0 <= share <= 1:  # each example is right or wrong
+            return score.grain * wilson_margin(share, max(row.tested for row in rows))
+    found = spread(sample) if sample else None
+    return found.alone.margin if found else None
