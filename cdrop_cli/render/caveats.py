@@ -31,7 +31,7 @@ def _about_the_data(alike: Sequence[Row]) -> Iterator[str]:
         error = with_unit(f"±{number(margin, score.decimals)}", score.difference_unit)
         yield f"{examples} leave a sampling error of {error} (95%) in any one score."
     if data.copies:
-        yield f"{counted(data.copies, score.example)} left training, as copies of validation or test {score.example}s."
+        yield f"{counted(data.copies, score.example)} left training or validation, as copies of held-out ones."
     if data.note:
         yield f"{data.note}."
 

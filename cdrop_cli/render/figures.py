@@ -31,14 +31,11 @@ def _deviation(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return values.std(0, ddof=min(1, len(values) - 1))
 
 
-def _series(arm: Arm, series: str, steps: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Seeds × steps. Folds differ a little in length, so each is read at the same share of its own."""
-    seeds = []
-    for folds in arm.finished.values():
-        curves = [run.record.result.curves for run in folds]
-        read = [np.interp(steps * each.step[-1] / steps[-1], each.step, getattr(each, series)) for each in curves]
-        seeds.append(np.average(read, axis=0, weights=[run.record.data.test for run in folds]))
-    return np.array(seeds)
+def _series(arm: Arm, series: str) -> NDArray[np.float64]:
+    """Seeds × evaluations, with each seed's folds pooled."""
+    seeds = list(arm.finished.values())
+    curves = [[getattr(run.record.result.curves, series) for run in folds] for folds in seeds]
+    return np.average(curves, axis=1, weights=[run.record.data.test for run in seeds[0]])
 
 
 def _curves(row: Row, title: str, series: str, names: Names, axes: Axes) -> None:
@@ -46,8 +43,7 @@ def _curves(row: Row, title: str, series: str, names: Names, axes: Axes) -> None
     palette, score, settled = colours(names), row.data.score, []
     for label, arm in row.arms.items():
         if arm.finished:
-            steps = np.array(arm.done[0].record.result.curves.step)
-            values = _series(arm, series, steps)
+            steps, values = arm.done[0].record.result.curves.step, _series(arm, series)
             mean, deviation, marker = values.mean(0), _deviation(values), "o" if len(steps) < 3 else ""
             axes.plot(steps, mean, color=palette[label], label=names[label], lw=1.3, marker=marker)
             axes.fill_between(steps, mean - deviation, mean + deviation, color=palette[label], alpha=0.15, lw=0)

@@ -47,9 +47,7 @@ def test_intervals_and_p_values_agree_with_scipy(count):
     ours, baseline = np.random.default_rng(count).normal(90, 1, (2, count))
     (comparison,) = compose(stored("curriculum", ours) + stored("constant", baseline)).verdict.comparisons
     found, expected = comparison.difference, stats.ttest_rel(ours, baseline)
-    assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx(
-        expected.confidence_interval(), rel=1e-4
-    )
+    assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx(expected.confidence_interval())
     assert comparison.p == pytest.approx(expected.pvalue)
 
 
