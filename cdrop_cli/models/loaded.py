@@ -48,10 +48,13 @@ def loaded_digest(spec: Spec, task: Task, registry: Registry) -> str | None:
 def _digests(model: nn.Module) -> dict[str, str]:
     """By name, of the tensors that are not plain zeros or ones."""
     return {
-        name: digest(tensor.contiguous().view(-1).view(torch.uint8).numpy().data)
-        for name, tensor in _tensors(model)
-        if tensor.any() and not (tensor == 1).all()
+        name: digest(_bytes_of(tensor)) for name, tensor in _tensors(model) if tensor.any() and not (tensor == 1).all()
     }
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    """A copy, because NumPy takes neither every type nor every kind of view."""
+    return tensor.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy().data
 
 
 def _tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
@@ -60,4 +63,7 @@ def _tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
         held = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False), *vars(module).items()]
         for name, value in held:
             if isinstance(value, Tensor) and not value.is_meta:
-                yield f"{prefix}.{name}", value.detach().cpu().to_dense()
+                yield (
+                    f"{prefix}.{name}",
+                    (value.dequantize() if value.is_quantized else value).detach().cpu().to_dense(),
+                )

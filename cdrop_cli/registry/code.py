@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import ModuleType
 
 from cdrop_cli.base.digests import file_digest, source_files, text_digest
+from cdrop_cli.base.options import Spec
 from cdrop_cli.registry.imports import Imports
 from cdrop_cli.registry.reads import noticing
 
@@ -23,6 +25,22 @@ def _stamp(path: Path) -> object:
         return None
 
 
+@dataclass(frozen=True)
+class ModelCall:
+    """One way of calling a model's factory."""
+
+    arguments: str
+    words: frozenset[str]
+    """Its options' values, without any folders."""
+
+    @classmethod
+    def of(cls, model: Spec, task: object) -> "ModelCall":
+        return cls(repr((model, task)), frozenset(Path(str(value)).name for value in model.options.values()))
+
+    def names(self, path: Path) -> bool:
+        return not self.words.isdisjoint((path.name, path.stem))
+
+
 class PluginCode:
     def __init__(self, sources: Iterable[Path], read_on_import: Iterable[Path]) -> None:
         self._sources = list(sources)
@@ -32,8 +50,10 @@ class PluginCode:
         """Of every file that it is known to have used, as it was then."""
         self._held: dict[Path, str] = {}
         """Digests of the files that it reads once and remembers, so that any of its models may depend on them."""
-        self._last_read: dict[str, set[Path]] = {}
-        self._needs: dict[str, set[Path]] = {}
+        self._picked: set[Path] = set()
+        """Those of them that an option picked, which count only for the models that name them."""
+        self._last_read: dict[ModelCall, set[Path]] = {}
+        self._needs: dict[ModelCall, set[Path]] = {}
         self._watch(self._sources)
         self._hold(read_on_import)
 
@@ -60,22 +80,25 @@ class PluginCode:
                 self._hold(reads.files)
 
     @contextmanager
-    def in_factory(self, model: str | None) -> Iterator[None]:
-        """`model` describes the call. It is None for data and schedules, which are known by their values."""
+    def in_factory(self, call: ModelCall | None) -> Iterator[None]:
+        """`call` is None for data and schedules, which are known by their values."""
         with noticing() as reads:
             try:
                 yield
             finally:
                 self._hold(reads.on_import)
-                if model is not None:
+                if call:
                     self._watch(read := self._beyond_source(reads.files))
                     # What the same call read before, and not now, is in a cache or in `sys.modules`.
-                    self._hold(self._last_read.get(model, set()) - read)
-                    self._last_read[model] = read
+                    remembered = self._last_read.get(call, set()) - read - self._held.keys()
+                    self._picked |= set(filter(call.names, remembered))
+                    self._hold(remembered)
+                    self._last_read[call] = read
 
-    def digests_of_reads(self, model: str) -> list[tuple[str, str]]:
+    def digests_of_reads(self, call: ModelCall) -> list[tuple[str, str]]:
         """The name and digest of each file, beyond the source, that a model depends on. Make it twice first."""
-        paths = self._needs.setdefault(model, self._held.keys() | self._last_read[model])
+        held = {path for path in self._held if path not in self._picked or call.names(path)}
+        paths = self._needs.setdefault(call, held | self._last_read[call])
         return sorted((path.name, self._held.get(path) or file_digest(path)) for path in paths)
 
 

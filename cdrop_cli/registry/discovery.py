@@ -15,7 +15,7 @@ import pluggy
 from cdrop_cli.base.errors import InputError, describe, unknown
 from cdrop_cli.base.options import Section, Spec, normal_name, options_of, validate
 from cdrop_cli.registry import builtin, hooks
-from cdrop_cli.registry.code import PluginCode, load_installed
+from cdrop_cli.registry.code import ModelCall, PluginCode, load_installed
 from cdrop_cli.registry.files import IMPORTING, PluginFiles
 from cdrop_cli.registry.hooks import Factory
 
@@ -139,9 +139,9 @@ class Registry:
         entry = self.find(category, spec.name)
         options = dict(validate(entry.options, spec.options, category))
         self._make_current()
-        model = repr((spec, *first)) if category == "model" else None
+        call = ModelCall.of(spec, *first) if category == "model" else None
         try:
-            with entry.code.in_factory(model) if entry.code else nullcontext():
+            with entry.code.in_factory(call) if entry.code else nullcontext():
                 return entry.factory(*first, **options)
         except (InputError, MemoryError):
             raise
@@ -153,7 +153,7 @@ class Registry:
         for category in get_args(Category):  # every hook has run, whichever of them this process needs
             self.entries(category)
         code = self.find("model", model.name).code
-        return code.digests_of_reads(repr((model, task))) if code else []
+        return code.digests_of_reads(ModelCall.of(model, task)) if code else []
 
     def label(self, schedule: Spec) -> str:
         """A schedule's name, with the options that differ from their defaults: `poly(degree=3)`."""

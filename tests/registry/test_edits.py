@@ -33,7 +33,7 @@ from cdrop_cli import hookimpl
 HERE = Path(__file__).parent
 {top}
 
-def net(task):
+def net(task, kind: str = ''):
     model = nn.Sequential(nn.Flatten(), nn.Linear(64, 8), nn.Dropout(0.25), nn.Linear(8, task.classes))
     {factory}
     return model
@@ -153,6 +153,21 @@ def test_a_lazy_import_makes_real_tensors_and_leaves_the_seeds_draws_alone(ident
     first, second = (build(Spec(name="net"), Task((1, 8, 8), 10), 0, load_registry([file])) for _ in range(2))
     assert torch.equal(first[1].bias, second[1].bias)
     assert identity(shutil.copytree("lab", Path("copy")) / "net.py") == identity(file)
+
+
+@pytest.mark.parametrize("pick", ["importlib.import_module(f'nets.{kind}')", "read(HERE / f'nets/{kind}.py')"])
+def test_a_file_that_an_option_picks_counts_only_for_that_option(tiny, pick):
+    file = plugin(top="read = functools.cache(Path.read_text)", factory=pick)
+
+    def identities(*kinds):
+        recipe = tiny(model="net", sweep={"seeds": 1, "schedules": "constant", "grid": {"model.kind": kinds}})
+        return [run.id for run in plan_sweep([recipe], plugins=[file]).runs]
+
+    for kind in ("wide", "deep"):
+        write(f"lab/nets/{kind}.py", "GAIN = 1")
+    wide, deep = identities("wide", "deep")
+    write("lab/nets/wide.py", "GAIN = 2")
+    assert identities("deep") == [deep] and identities("wide") != [wide]
 
 
 def test_a_computed_table_may_differ_in_its_last_bits(identity, monkeypatch):
