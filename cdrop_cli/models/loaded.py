@@ -47,14 +47,16 @@ def loaded_digest(spec: Spec, task: Task, registry: Registry) -> str | None:
 
 def _digests(model: nn.Module) -> dict[str, str]:
     """By name, of the tensors that are not plain zeros or ones."""
-    return {
-        name: digest(_bytes_of(tensor)) for name, tensor in _tensors(model) if tensor.any() and not (tensor == 1).all()
-    }
-
-
-def _bytes_of(tensor: Tensor) -> memoryview:
-    """A copy, because NumPy takes neither every type nor every kind of view."""
-    return tensor.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy().data
+    digests = {}
+    for name, tensor in _tensors(model):
+        values = tensor.flatten()
+        if (values == values[:1]).all():  # a constant, whose size may follow `retain` or the classes
+            values = values[:1]
+            if values.tolist() in ([], [0], [1]):
+                continue
+        # A copy as bytes, because NumPy takes neither every type nor every kind of view.
+        digests[name] = digest(values.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy().data)
+    return digests
 
 
 def _tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:

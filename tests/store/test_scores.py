@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from cdrop_cli import load_model, load_results, run_sweep
 from cdrop_cli.data.sources.digits import digits
+from cdrop_cli.engine.pack import Pack
 from cdrop_cli.store.documents import Damaged
 from cdrop_cli.store.folder import RunFolder
 from cdrop_cli.store.scores import ExampleScores
-from cdrop_cli.workers import local
 
 DIGITS = digits(Path())
 ONE = {"seeds": 1, "schedules": "curriculum"}
@@ -33,13 +33,12 @@ def scores_by_hand(folder, examples):
 @pytest.fixture
 def round_differently(monkeypatch):
     """From the call on, training gives other results under the same identity, as another pack or processor does."""
-    train_pack = local.train_pack
+    make = Pack.__init__
 
-    def shifted(job, *rest):
-        runs = tuple(replace(run, seed=run.seed + 100) for run in job.plan.runs)
-        return train_pack(replace(job, plan=replace(job.plan, runs=runs)), *rest)
+    def shifted(pack, members, *rest, **options):
+        make(pack, [replace(member, seed=member.seed + 100) for member in members], *rest, **options)
 
-    return lambda: monkeypatch.setattr(local, "train_pack", shifted)
+    return lambda: monkeypatch.setattr(Pack, "__init__", shifted)
 
 
 @pytest.mark.parametrize(("val_size", "metric"), [(0, "final"), (20, "test-at-best-val")])
@@ -92,7 +91,7 @@ def test_mending_scores_loses_neither_the_weights_nor_their_score(cdrop, tiny, r
     (first,) = run_sweep(tiny(sweep=ONE), keep_weights=True)
     Path(first["folder"], "scores.npz").unlink()
     round_differently()
-    (mended,) = run_sweep(tiny(sweep=ONE))
+    (mended,) = run_sweep(tiny(sweep=ONE), device="cpu")
     scores = scores_of(mended["folder"])
     assert scores.score.mean() == pytest.approx(mended["final"]) != first["final"]
     own = RunFolder(Path(first["folder"])).record().result.weights_curves.test[-1]
@@ -107,7 +106,7 @@ def test_later_weights_carry_their_own_score_and_change_no_result(cdrop, tiny, r
     (folder.path / "weights.safetensors").write_bytes(b"cut short")
     before, scores = folder.record(), (folder.path / "scores.npz").read_bytes()
     round_differently()
-    shown = cdrop(*command, recipe).stdout
+    shown = cdrop(*command, recipe, "--device=cpu").stdout
 
     after = folder.record()
     own = scores_by_hand(folder.path, scores_of(folder.path).example).mean()
@@ -125,8 +124,8 @@ def test_train_says_nothing_of_a_first_result_that_is_the_same(cdrop, tiny):
 
 def test_a_failure_to_get_weights_leaves_the_result(cdrop, tiny, monkeypatch):
     results = run_sweep(tiny(sweep=ONE))
-    monkeypatch.setattr(local, "train_pack", lambda *_: 1 / 0)
-    assert "gave no weights" in cdrop("train", tiny(sweep=ONE), status=1).stderr
+    monkeypatch.setattr(Pack, "step", lambda *_: 1 / 0)
+    assert "gave no weights" in cdrop("train", tiny(sweep=ONE), "--device=cpu", status=1).stderr
     assert load_results() == results
 
 
