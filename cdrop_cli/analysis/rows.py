@@ -117,9 +117,10 @@ class Arm:
     def done(self) -> list[StoredRun]:
         return [run for folds in self.finished.values() for run in folds]
 
-    @property
-    def ids(self) -> set[str]:
-        return {run.record.id for run in self.runs.values()}
+    def repeats(self, other: "Arm") -> bool:
+        """Whether the two have runs for the same seed, and all of those went exactly alike."""
+        shared = self.runs.keys() & other.runs.keys()
+        return {self.runs[at].record.result.curves == other.runs[at].record.result.curves for at in shared} == {True}
 
     def values(self, metric: str, fold: int | None = None) -> dict[int, float]:
         """By finished seed: over all its folds, or in one."""

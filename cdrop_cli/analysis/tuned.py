@@ -64,7 +64,7 @@ class Tuning:
 def _moves(block: Block, label: str, winner: Row, axis: str) -> bool:
     others = [other for other in block.axes if other != axis]
     along = [row for row in block.rows if all(row.role.cell[other] == winner.role.cell[other] for other in others)]
-    return any(winner.arms[label].ids.isdisjoint(row.arms[label].ids) for row in along)
+    return not all(winner.arms[label].repeats(row.arms[label]) for row in along)
 
 
 def _is_edge(block: Block, winner: Row, axis: str) -> bool:

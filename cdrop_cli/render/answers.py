@@ -101,7 +101,7 @@ def _what_to_use(answer: Answer, names: Names) -> str | None:
 
 def _of_one_schedule(answer: Answer, label: str, names: Names) -> str:
     text = f"Only {names[label]} was run, so no schedules are compared."
-    if (choice := answer.choices.get(label)) is None or not choice.arm.finished:
+    if (choice := answer.choices.get(label)) is None:
         return text
     score, found = choice.arm.score, level(choice.arm, answer.row.default_metric)
     mean = with_unit(number(choice.arm.mean(answer.row.default_metric), score.decimals), score.unit)
@@ -114,12 +114,12 @@ def _of_one_schedule(answer: Answer, label: str, names: Names) -> str:
 def _no_answer(answer: Answer) -> str:
     comparisons = [*answer.against_constant.values(), *filter(None, [answer.best_against_none])]
     obstacles = dict.fromkeys(each.outcome for each in comparisons if isinstance(each.outcome, Obstacle))
-    if not any(row.has_results for row in answer.block.rows):
-        return "There is no answer: no seed has finished."
     return f"There is no verdict: {'; '.join(obstacles) or 'constant has no result to compare with'}."
 
 
 def _sentences(answer: Answer, names: Names) -> str:
+    if not any(row.has_results for row in answer.block.rows):
+        return "There is no answer: no seed has finished."
     if len(labels := schedules_of(answer.block.rows)) == 1:
         return _of_one_schedule(answer, labels[0], names)
     findings = list(filter(None, [_does_dropout_help(answer, names), _does_a_schedule_win(answer, names)]))

@@ -131,6 +131,9 @@ class Report:
         notes = []
         if self.is_tuned and (outside := len(self.rows) - sum(len(tuning.block.rows) for tuning in self._tunings)):
             notes.append(f"{counted(outside, 'row')} outside any grid with a validation split took no part in tuning.")
+        arms = (arm for row in self.rows for arm in row.arms.values())
+        if any(arm.data.folds > 1 and arm.troubles["unfinished"] for arm in arms):
+            notes.append("A seed counts once all of its folds are done; `cdrop train` makes only the first.")
         return [*notes, *caveats(self.rows), *(f"Left out: {fault}." for fault in self.faults)]
 
     def tables(self, most_classes: int | None = 10) -> list[Table]:

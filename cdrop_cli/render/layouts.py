@@ -28,7 +28,7 @@ Names = Mapping[str, str]
 _MOST_COLUMNS = 6
 
 
-class Levels:
+class Means:
     """Writes arms' means in one metric, and can then say what the intervals that it wrote cover."""
 
     def __init__(self, metric: str) -> None:
@@ -79,15 +79,15 @@ def _best_notes(body: Sequence[Sequence[str]], metric: str, among: str = "") -> 
 
 
 def plain_table(rows: Sequence[Row], metric: str, published: bool, names: Names) -> Table:
-    labels, configuration, levels = schedules_of(rows), configurations(rows), Levels(metric)
+    labels, configuration, means = schedules_of(rows), configurations(rows), Means(metric)
     lead = ["Dataset", "Model", "Settings"] if any(configuration.values()) else ["Dataset", "Model"]
     body = []
     for row in rows:
         best = _best_of(row, metric)
-        cells = {label: _cell(levels.text(arm), arm, label == best) for label, arm in row.arms.items()}
+        cells = {label: _cell(means.text(arm), arm, label == best) for label, arm in row.arms.items()}
         naming = [dataset_title(row), model_title(row), configuration[row]][: len(lead)]
         body.append([*naming, *(cells.get(label, "") for label in labels)])
-    notes = levels.notes()
+    notes = means.notes()
     if notes and len(labels) > 1:
         notes.append("Differences are paired, so they can be clear where these intervals overlap.")
     notes += [*_best_notes(body, metric), *(published_notes(rows, metric) if published else [])]
@@ -102,24 +102,24 @@ def _has_boost(row: Row) -> bool:
     return _is_relative(row) and {"constant", "curriculum"} <= row.arms.keys()
 
 
-def _table_one_text(row: Row, arm: Arm, levels: Levels, verdict: Verdict) -> str:
+def _table_one_text(row: Row, arm: Arm, means: Means, verdict: Verdict) -> str:
     if arm.label == "none" or not _is_relative(row):
-        return levels.text(arm, interval=not _is_relative(row))
-    text = number(gain(row, arm.label, levels.metric), METRICS[levels.metric].decimals(arm.score), signed=True)
+        return means.text(arm, interval=not _is_relative(row))
+    text = number(gain(row, arm.label, means.metric), METRICS[means.metric].decimals(arm.score), signed=True)
     if arm.label != "curriculum" or not _has_boost(row):
         return text
-    percent = verdict.boost(row, levels.metric)
+    percent = verdict.boost(row, means.metric)
     return f"{text} (n/a)" if percent is None else f"{text} ({number(percent, 1)}%)"
 
 
 def table_one(rows: Sequence[Row], metric: str, published: bool, names: Names, verdict: Verdict) -> Table:
     """`verdict` is the one against `constant`."""
-    labels, configuration, levels = schedules_of(rows), configurations(rows, with_size_rule=True), Levels(metric)
+    labels, configuration, means = schedules_of(rows), configurations(rows, with_size_rule=True), Means(metric)
     body = []
     for row in rows:
         best = _best_of(row, metric)
         cells = {
-            label: _cell(_table_one_text(row, arm, levels, verdict), arm, label == best)
+            label: _cell(_table_one_text(row, arm, means, verdict), arm, label == best)
             for label, arm in row.arms.items()
         }
         naming = [dataset_title(row), model_title(row), configuration[row], str(len(row.data.classes))]
@@ -131,7 +131,7 @@ def table_one(rows: Sequence[Row], metric: str, published: bool, names: Names, v
     if any(_is_relative(row) and len(row.arms) > 1 for row in rows):
         gloss = ", the paper's Unregularized network" if names["none"] == "none" else ""
         notes.append(f"Signed figures are differences from {names['none']}{gloss}.")
-    notes += [*levels.notes(), *_best_notes(body, metric), *(published_notes(rows, metric) if published else [])]
+    notes += [*means.notes(), *_best_notes(body, metric), *(published_notes(rows, metric) if published else [])]
     headers = {**names, "curriculum": "curriculum (boost)"} if any(map(_has_boost, rows)) else names
     header = ["Dataset", "Architecture", "Configuration", "Classes", *(headers[label] for label in labels)]
     short = {"Architecture": "Model", "Configuration": "Config", "curriculum (boost)": "curriculum\n(boost)"}
@@ -152,15 +152,15 @@ def pivot(block: Block, metric: str, published: bool, name: str) -> Table:
     lines, columns = (list(dict.fromkeys(places)) for places in zip(*at, strict=True))
     rivals = grouped(block.rows, lambda row: (place(row, across), row.content))
     best = {best_on_validation({row: arms[row] for row in alike}, metric) for alike in rivals if len(alike) > 1}
-    body, levels = [], Levels(metric)
+    body, means = [], Means(metric)
     for line in lines:
         cells = [at.get((line, column)) for column in columns]
-        body.append([*line, *(_cell(levels.text(arms[row]), arms[row], row in best) if row else "" for row in cells)])
+        body.append([*line, *(_cell(means.text(arms[row]), arms[row], row in best) if row else "" for row in cells)])
         if published and any(theirs := [published_figure(row, metric) if row else "" for row in cells]):
             body.append(["published", *("" for _ in down[1:]), *theirs])
 
     notes = [f"Columns: {' and '.join(map(axis_label, across))}."] if across else []
-    notes += [*levels.notes(), *_best_notes(body, metric, " of its column")]
+    notes += [*means.notes(), *_best_notes(body, metric, " of its column")]
     if across and len({row.content for row in block.rows}) == 1 and (winner := best_on_validation(arms, metric)):
         notes.append(f"Best of all: {cell_label(winner, block.axes)}.")
     notes += published_notes(block.rows, metric) if published else []

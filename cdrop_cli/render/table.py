@@ -26,7 +26,7 @@ class Table:
     """How many leading columns name the line; the rest are numbers."""
     notes: Sequence[str] = ()
     short: dict[str, str] = field(default_factory=dict)
-    """Headers for when room is scarce."""
+    """Headers and closing words for when room is scarce."""
     closing_words: int = 0
     """How many last columns hold words. Such a table is never cut into parts."""
     in_sections: bool = False
@@ -50,7 +50,9 @@ class Table:
         """The table in `width` characters: with short headers, then in parts that each repeat the labels."""
         if sum(self.widths()[self.in_sections :]) <= width + 2:
             return [self]
-        table = replace(self, header=[self.short.get(name, name) for name in self.header])
+        header, words = [self.short.get(name, name) for name in self.header], len(self.header) - self.closing_words
+        body = [[*line[:words], *(self.short.get(cell, cell) for cell in line[words:])] for line in self.body]
+        table = replace(self, header=header, body=body)
         widths = table.widths()
         room = width + 2 - min(sum(widths[: self.labels]), width // 2 + 4)  # long labels wrap
         parts: list[list[int]] = [[]]

@@ -19,7 +19,7 @@ from cdrop_cli.render.labels import (
     setting_label,
     title_parts,
 )
-from cdrop_cli.render.layouts import Levels, Names
+from cdrop_cli.render.layouts import Means, Names
 from cdrop_cli.render.table import Table
 
 
@@ -122,7 +122,7 @@ class Wording:
             [line[first:] for line in body],
             2 - first,
             [*_method(judged), *self._gaps()],
-            {"Difference": "Diff."},
+            {"Difference": "Diff.", Finding.tie: "tie"},
             closing_words=2,
             in_sections=self.has_contexts,
         )
@@ -149,18 +149,18 @@ def chosen_cell(choice: Choice) -> str:
 
 
 def tuning_table(tuning: Tuning, title: str, names: Names) -> Table:
-    body, notes, levels, block = [], [], Levels(METRIC), tuning.block
+    body, notes, means, block = [], [], Means(METRIC), tuning.block
     for label in schedules_of(block.rows):
         if (choice := tuning.choices.get(label)) is None:
             notes.append(f"{names[label]} has no best cell: its cells diverged, or have no finished seed in common.")
             continue
         arm = choice.arm
-        means = [number(arm.role.mean_strength), number(arm.mean("peak-val"), arm.score.decimals)]
-        body.append([names[label], chosen_cell(choice) or "any", *means, levels.text(arm), str(len(arm.finished))])
+        figures = [number(arm.role.mean_strength), number(arm.mean("peak-val"), arm.score.decimals)]
+        body.append([names[label], chosen_cell(choice) or "any", *figures, means.text(arm), str(len(arm.finished))])
         if edges := cell_label(choice.row, choice.edges):
             notes.append(f"{names[label]} is best at the edge of the grid ({edges}); a wider one may do better.")
     if block.rows[0].data.folds > 1:
         notes.append("Each fold is tested in the cell that its own validation split prefers.")
     header = ["Schedule", "Best cell", "Mean\nstrength", "Validation\n(peak)", "Test at\nbest val", "Seeds"]
     title = f"{title}: each schedule's best of {counted(len(block.rows), 'cell')}, chosen on validation"
-    return Table(title, header, body, 2, [*levels.notes(), *notes])
+    return Table(title, header, body, 2, [*means.notes(), *notes])

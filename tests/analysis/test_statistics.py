@@ -170,10 +170,8 @@ def test_a_grid_over_a_models_own_rate_is_tuned_and_labelled_by_that_rate_alone(
         own = {"cell": {"model.rate": rate}, "settings": {"retain.fc": 1 - rate}, "role": {"derived": ["retain.fc"]}}
         runs += stored("none", [1, 2], [1, 1], **own) + stored("constant", [3, 5], [rate, rate], **own)
     scores, tuning = compose(runs, tune=True).results
-    assert [line[2] for line in scores.body] == ["rate=0.2", "rate=0.5"] and tuning.body[1][:2] == [
-        "constant",
-        "rate=0.5",
-    ]
+    assert [line[2] for line in scores.body] == ["rate=0.2", "rate=0.5"]
+    assert [line[:2] for line in tuning.body] == [["none", "any"], ["constant", "rate=0.5"]]
 
 
 def test_tuning_is_refused_without_a_validation_split():

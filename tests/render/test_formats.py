@@ -4,11 +4,15 @@ import json
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from rich.console import Console
 
+from cdrop_cli import InputError
 from cdrop_cli.dropout.schedules import SCHEDULES
 from cdrop_cli.render.compose import compose
 from cdrop_cli.render.figures import differences_figure, results_figure
@@ -121,6 +125,35 @@ def test_none_is_not_called_unregularized_where_something_still_drops(recipe):
     assert all("no scheduled dropout" in text and "DropBlock" in text and "nregularized" not in text for text in texts)
     for text in (*texts[:4], words_in(results_figure(report)), words_in(differences_figure(report.wording))):
         assert "no scheduled dropout" in text and not re.search(r"\bnone\b", text), text
+
+
+@st.composite
+def any_runs(draw):
+    runs, validates, folds = [], draw(st.booleans()), draw(st.integers(1, 2))
+    for _ in range(draw(st.integers(1, 8))):
+        tests = draw(st.lists(st.sampled_from([0, 50, 50.1, 100]), min_size=1, max_size=3))
+        schedule = draw(st.sampled_from(["none", "constant", "anti", "curriculum"]))
+        options = {
+            "cell": {"retain.fc": draw(st.sampled_from([0.5, 0.5, 0.9]))},
+            "format": draw(st.sampled_from([2, 2, 2, 1])),
+            "status": draw(st.sampled_from(["done", "done", "done", "partial", "diverged"])),
+            "recipe": draw(st.sampled_from(["quickstart", "quickstart", "mine"])),
+        }
+        for fold in range(draw(st.sampled_from([folds, folds, 1]))):
+            runs += stored(schedule, tests, tests if validates else None, fold=fold, folds=folds, **options)
+    return runs
+
+
+@settings(max_examples=60)
+@given(
+    any_runs(), st.sampled_from([{}, {}, {"tune": True}, {"baseline": ("fc", 0.5)}, {"baseline": ("schedule", "none")}])
+)
+def test_any_mixture_of_runs_has_an_answer_and_plain_numbers(runs, options):
+    with suppress(InputError):
+        report = compose(runs, **options)
+        document = json.loads(to_json(report), parse_constant=pytest.fail)
+        assert document["answer"]["text"].endswith(".") and to_csv(report)
+        assert not re.search(r"\b(None|nan|inf)\b", to_markdown(report.tables()))
 
 
 def test_figures_say_what_their_bands_are():
