@@ -51,6 +51,19 @@ class Examples:
         return self if whole else Examples(self.inputs[index], self.labels[index])
 
 
+def take(parts: Sequence[Array], places: Array) -> Array:
+    """From the parts as if they were joined. One that is taken whole is not copied, so it can stay memory-mapped."""
+    taken, start = np.empty((len(places), *parts[0].shape[1:]), parts[0].dtype), 0
+    for part in parts:
+        inside = (places >= start) & (places < start + len(part))
+        if inside.all():
+            is_whole = len(places) == len(part) and np.array_equal(places - start, np.arange(len(part)))
+            return part if is_whole else part[places - start]
+        taken[inside] = part[places[inside] - start]
+        start += len(part)
+    return taken
+
+
 def channels_last(images: Array, name: str) -> Array:
     if images.ndim == 3:
         return images[..., None]

@@ -3,9 +3,6 @@
 A grouping gives each example the index of the first one that it belongs with.
 """
 
-import hashlib
-from collections.abc import Sequence
-
 import numpy as np
 
 from cdrop_cli.base.errors import InputError
@@ -37,22 +34,18 @@ def has_groups(grouping: Array) -> bool:
     return len(np.unique(grouping)) < len(grouping)
 
 
-def find_copies(parts: Sequence[Array], labels: Array) -> Array:
-    """The grouping of images with the same pixels."""
-    copies = by_key(np.array([hashlib.sha256(image).digest() for images in parts for image in images]))
-    if not copies.any():
-        raise InputError(f"all {len(copies):,} images are alike, so there is nothing to learn from them")
-    # A class that is one picture throughout, such as a blank tile, has nothing else to train or test on.
-    pairs = np.unique(labels * len(copies) + copies)
-    is_uniform = np.bincount(pairs // len(copies)) == 1
-    return np.where(is_uniform[labels], np.arange(len(copies)), copies)
-
-
 def kept_apart(own: Places, grouping: Array) -> Places:
-    """Whatever belongs with a test example leaves the other splits, and with a validation example, training."""
-    val = own.val[~np.isin(grouping[own.val], grouping[own.test])]
-    train = own.train[~np.isin(grouping[own.train], grouping[np.concatenate([val, own.test])])]
-    for name, before, after in (("training", own.train, train), ("validation", own.val, val)):
-        if len(before) and not len(after):
-            raise InputError(f"every {name} image has a copy, or another of its group, in a held-out split")
-    return Places(train, val, own.test)
+    """What belongs with a test example leaves the other splits, and with a validation example, training.
+
+    Where that would leave nothing to train on, the held-out examples give way instead.
+    """
+
+    def without(places: Array, *others: Array) -> Array:
+        return places[~np.isin(grouping[places], grouping[np.concatenate(others)])]
+
+    if len(train := without(own.train, own.val, own.test)):
+        return Places(train, without(own.val, own.test), own.test)
+    test = without(own.test, own.train)
+    if len(own.test) and not len(test):
+        raise InputError("every test image has a copy, or another of its group, in the training split")
+    return Places(own.train, without(own.val, own.train, test), test)

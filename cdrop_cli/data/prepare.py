@@ -1,7 +1,7 @@
 """From a recipe's `dataset` section to the examples that a run sees."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,8 +11,9 @@ import numpy as np
 from cdrop_cli.base.digests import digest
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.cache import default_data_folder
-from cdrop_cli.data.dataset import Array, Dataset, Examples, checked_parts
-from cdrop_cli.data.groups import by_key, find_copies, has_groups, kept_apart, merged
+from cdrop_cli.data.copies import find_copies
+from cdrop_cli.data.dataset import Array, Dataset, Examples, checked_parts, take
+from cdrop_cli.data.groups import by_key, has_groups, kept_apart, merged
 from cdrop_cli.data.levels import fit_levels, to_bytes
 from cdrop_cli.data.splits import Places, divide, with_noise
 from cdrop_cli.objectives.images import FeatureClassification, ImageClassification
@@ -44,7 +45,7 @@ class Splits:
     true_labels: Array | None = None
     """Of the training images, before any noise."""
     copies: int = 0
-    """Examples that were left out because a held-out split has a copy of them."""
+    """Examples that left training because a held-out split has a copy of them."""
     levels: Levels = field(default_factory=Levels)
 
     @cached_property
@@ -60,17 +61,6 @@ class Partition:
     cut: Callable[[int], Splits]
 
 
-def _take(parts: Sequence[Array], places: Array) -> Array:
-    """From the parts as if they were joined. One that is taken whole is not copied, so it can stay memory-mapped."""
-    pieces, start = [], 0
-    for part in parts:
-        inside = places[(places >= start) & (places < start + len(part))] - start
-        if len(inside):
-            pieces.append(part if len(inside) == len(part) else part[inside])
-        start += len(part)
-    return pieces[0] if len(pieces) == 1 else np.concatenate([parts[0][:0], *pieces])
-
-
 def _own_places(parts: dict[str, Examples], pooled: bool) -> Places:
     ends = np.cumsum([len(part) for part in parts.values()])
     places = {name: np.arange(end - len(part), end) for (name, part), end in zip(parts.items(), ends, strict=True)}
@@ -78,8 +68,10 @@ def _own_places(parts: dict[str, Examples], pooled: bool) -> Places:
     return Places(np.concatenate([train, test]), val, test[:0]) if pooled else Places(train, val, test)
 
 
-def _count(places: Places) -> int:
-    return sum(map(len, places))
+def _losses(before: Places, after: Places, reason: str) -> Iterator[str]:
+    for name, old, new in zip(("training", "validation", "test"), before, after, strict=True):
+        if len(new) < len(old):
+            yield f"{len(old) - len(new):,} of {len(old):,} {name} images were left out, because {reason}"
 
 
 class _Divided:
@@ -100,10 +92,14 @@ class _Divided:
         given = _own_places(parts, pooled=sampling.folds is not None)
         without_copies = kept_apart(given, copies)
         self._own = kept_apart(without_copies, self._grouping)
-        self._copies = _count(given) - _count(without_copies)
-        notes = [dataset.note]
-        if strays := _count(without_copies) - _count(self._own):
-            notes.append(f"{strays:,} images were left out because their group is also in a held-out split")
+        self._copies = len(given.train) - len(without_copies.train)
+        self._left_out = sum(map(len, given)) > sum(map(len, self._own))
+        notes = [
+            dataset.note,
+            # Reports word the copies that left training themselves.
+            *_losses(given._replace(train=without_copies.train), without_copies, "another split has a copy"),
+            *_losses(without_copies, self._own, "their group is also in another split"),
+        ]
         self._note = "; ".join(filter(None, notes)) or None
 
     @cached_property
@@ -117,7 +113,7 @@ class _Divided:
 
     def cut(self, fold: int) -> Splits:
         places, sampling = self.divisions[fold], self._sampling
-        inputs = [_take(self._images, index) for index in places]
+        inputs = [take(self._images, index) for index in places]
         levels = Levels() if self._standard else fit_levels(inputs[0])
         inputs = [to_bytes(images, levels) for images in inputs]
         labels = [self._noisy(places.train, 3), self._noisy(places.val, 4), self._labels[places.test]]
@@ -128,7 +124,7 @@ class _Divided:
         for images, targets in zip(inputs, labels, strict=True):
             content += [len(targets), images.ravel().data, targets.data]
         # A run also records these, so one that differs in them cannot stand in for it.
-        if sampling.folds or self._copies or test_groups is not None:
+        if sampling.folds or self._left_out or test_groups is not None:
             content += [self._source, fold, sampling.folds, self._grouping.data]
         if levels.stretched:
             content.append(levels.model_dump())
@@ -136,7 +132,7 @@ class _Divided:
 
         objective: Objective = ImageClassification(self._shape, self._classes)
         if sampling.features:
-            inputs = [_take(self._encoded(sampling.features, levels), index) for index in places]
+            inputs = [take(self._encoded(sampling.features, levels), index) for index in places]
             objective = FeatureClassification(inputs[0].shape[1], self._classes)
         train, val, test = map(Examples, inputs, labels)
         return Splits(

@@ -22,7 +22,7 @@ class DataFacts(BaseModel):
     folds: int = 1
     """A seed has one run for each fold, and their test splits together hold every example once."""
     copies: int = 0
-    """Examples that left training, or validation, because a held-out split of the user's has a copy of them."""
+    """Examples that left training because the user's validation or test split has a copy of them."""
     score: Score
     classes: list[str]
     image_shape: tuple[int, int, int]

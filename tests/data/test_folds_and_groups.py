@@ -103,7 +103,7 @@ def test_a_group_in_the_users_own_test_split_leaves_training():
     write_patients("p{}_{}", "scans/test", range(6, 12))
     (data,) = folds_of(**SMALL, group=r"p\d+")
     assert (set(patients_in(data.train)), len(data.test)) == (set(range(6)), 18)
-    assert data.note.startswith("6 images were left out")
+    assert data.note.startswith("6 of 24 training images were left out")
     assert sum(len(fold.test) for fold in folds_of(**SMALL, group=r"p\d+", folds=2)) == 42
 
 
