@@ -14,8 +14,8 @@ from typing import ClassVar
 from cdrop_cli.base.digests import digest
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.registry.code import PluginCode
-from cdrop_cli.registry.imports import NEVER_OWN, Imports, is_library
-from cdrop_cli.registry.reads import noticing
+from cdrop_cli.registry.imports import NEVER_OWN, Imports, file_among, is_library
+from cdrop_cli.registry.reads import is_noticing, noticing
 
 IMPORTING = threading.RLock()
 """Held while the process's modules are swapped: a cluster's worker may start packs in several threads."""
@@ -59,7 +59,14 @@ class PluginFiles:
             finally:  # after a failure too, so that the next attempt starts afresh
                 self._added += [entry for entry in sys.path if entry not in path_before and not is_library(Path(entry))]
                 self._code.append(code := PluginCode(Imports([file], self._folders).files, reads.files))
+        for imported in Imports(self._files, self._folders).modules:
+            file_among(self._places, imported)
         return module, code
+
+    @property
+    def _places(self) -> list[Path]:
+        """The files' folders, and those that they have put on the path."""
+        return list(dict.fromkeys([*self._folders, *(Path(entry).resolve() for entry in self._added)]))
 
     def make_current(self) -> None:
         """From now on, imports find these files' neighbours as they are on disk."""
@@ -76,7 +83,7 @@ class PluginFiles:
             PluginFiles._current = self
             importlib.invalidate_caches()
             self._imports = Imports(self._files, self._folders)
-            _forget(self._imports.names)
+            _forget(self._imports.packages)
             _remove_bytecode(self._imports.files)
 
     def _leave(self) -> None:
@@ -90,7 +97,10 @@ class PluginFiles:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         """Python asks this before it looks along its path."""
-        if name.partition(".")[0] not in self._imports.names:
+        package = name.partition(".")[0]
+        if package not in NEVER_OWN and is_noticing():  # a name that a plugin computes may be ambiguous too
+            file_among(self._places, name)
+        if package not in self._imports.packages:
             return None
         beside = self._imports.neighbours.get(name)
         spec = spec_from_file_location(name, beside) if beside else PathFinder.find_spec(name, path)

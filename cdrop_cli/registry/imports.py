@@ -9,7 +9,6 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from itertools import permutations
 from pathlib import Path
 
 from cdrop_cli.base.errors import InputError
@@ -59,8 +58,12 @@ def _named_in(file: Path) -> Iterator[tuple[int, str]]:
                 yield len(name) - len(name.lstrip(".")), name
 
 
-def _ambiguous(name: str, one: Path, other: Path) -> InputError:
-    return InputError(f"importing from {name} could mean {one} or {other}; rename one of them")
+def file_among(folders: Sequence[Path], module: str) -> Path | None:
+    """A module's file, if one of these folders has it. A process can hold only one module of each name."""
+    files = [file for folder in folders if (file := _module_file(folder.joinpath(*module.split("."))))]
+    if len(files) > 1:
+        raise InputError(f"importing {module} could mean {files[0]} or {files[1]}; rename one of them")
+    return files[0] if files else None
 
 
 class Imports:
@@ -70,24 +73,19 @@ class Imports:
         self._folders = folders
         self.files = list(files)
         """In the order that the source names them, which does not depend on where they are."""
-        self.names: set[str] = set()
-        """The top-level modules that they belong to."""
+        self.modules: set[str] = set()
+        """Their dotted names, for those that are imported by one."""
         self.neighbours: dict[str, Path] = {}
-        """The file of each of those that lies in one of the folders."""
+        """The file of each top-level module that lies in one of the folders."""
         for file in self.files:  # it grows as it is read
             for level, dotted in _named_in(file):
                 for found in self._files_of(file, level, [part for part in dotted.split(".") if part]):
                     if found not in self.files:
                         self.files.append(found)
-        for name in self.names - self.neighbours.keys():
-            self._require_one_meaning(name)
 
-    def _require_one_meaning(self, name: str) -> None:
-        """Python merges folders without `__init__.py` that have one name, and then takes the first file it finds."""
-        for file in self.files:
-            for own, other in permutations(self._folders, 2):
-                if file.is_relative_to(own / name) and (twin := other / file.relative_to(own)).is_file():
-                    raise _ambiguous(name, file, twin)
+    @property
+    def packages(self) -> set[str]:
+        return {module.partition(".")[0] for module in self.modules}
 
     def _files_of(self, importer: Path, level: int, parts: list[str]) -> Iterator[Path]:
         """Importing `a.b.c` runs `a` and `a.b` too."""
@@ -98,19 +96,16 @@ class Imports:
             for depth in range(len(parts)):
                 if file := _module_file(stem.joinpath(*parts[1 : depth + 1])):
                     if not level:
-                        self.names.add(parts[0])
+                        self.modules.add(".".join(parts[: depth + 1]))
                     yield file
 
     def _stems(self, name: str) -> list[Path]:
         """Where a top-level module is, without `.py`. A folder without `__init__.py` can be in several places."""
         if name in NEVER_OWN:
             return []
-        stems = [folder / name for folder in self._folders]
-        if beside := [file for stem in stems if (file := _module_file(stem))]:
-            if len(beside) > 1:
-                raise _ambiguous(name, *beside[:2])
-            self.neighbours[name] = beside[0]
-            return stems
+        if beside := file_among(self._folders, name):
+            self.neighbours[name] = beside
+            return [folder / name for folder in self._folders]
         with suppress(ImportError, ValueError):
             if spec := find_spec(name):
                 places = spec.submodule_search_locations or [(spec.origin or name).removesuffix(".py")]

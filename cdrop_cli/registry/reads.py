@@ -40,6 +40,10 @@ def noticing() -> Iterator[Reads]:
         _noticed.reset(token)
 
 
+def is_noticing() -> bool:
+    return _noticed.get() is not None
+
+
 @cache
 def _listen() -> None:
     """Once, because Python cannot remove an audit hook."""

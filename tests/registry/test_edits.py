@@ -199,16 +199,18 @@ def test_a_neighbour_wins_over_what_a_notebook_imported(monkeypatch):
     assert made(plugin(top="from blocks import GAIN", factory=GAIN)).gain == 2
 
 
-@pytest.mark.parametrize("module", ["blocks", "nets.wide"])
-def test_plugins_never_get_each_others_neighbours(module):
-    files = [plugin(folder, factory=f"from {module} import GAIN; {GAIN}") for folder in ("one", "two")]
+@pytest.mark.parametrize("way", ["in the factory", "from a plain folder", "by a computed name", "from another folder"])
+def test_plugins_never_get_each_others_neighbours(way):
+    name, lines = IMPORTS[way]
+    files = [plugin(f"{project}/lab", **lines) for project in ("one", "two")]
     for gain, file in enumerate(files):
-        write(file.parent / f"{module.replace('.', '/')}.py", f"GAIN = {gain}")
+        write(file.parent / name, f"GAIN = {gain}")
     registries = [load_registry([file]) for file in files]
     gains = [registry.make("model", Spec(name="net"), Task((1, 8, 8), 10)).gain for registry in registries * 2]
     assert gains == [0, 1, 0, 1]
-    with pytest.raises(InputError, match=r"could mean .*one.* or .*two.*; rename one"):
-        load_registry(files)
+    write(files[1], files[1].read_text().replace("dict(net=", "dict(other="))
+    with pytest.raises(InputError, match=r"could mean .*/one/.* or .*/two/.*; rename one"):
+        made(*files, name="other")
 
 
 def test_a_broken_neighbour_is_named_and_can_be_mended():
