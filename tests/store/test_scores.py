@@ -6,28 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cdrop_cli import load_model, load_results, run_sweep
-from cdrop_cli.data.sources.digits import digits
+from cdrop_cli import load_results, run_sweep
 from cdrop_cli.engine.pack import Pack
 from cdrop_cli.store.documents import Damaged
 from cdrop_cli.store.folder import RunFolder
 from cdrop_cli.store.scores import ExampleScores
+from tests.store.scoring import DIGITS, scores_by_hand, scores_of
 
-DIGITS = digits(Path())
 ONE = {"seeds": 1, "schedules": "curriculum"}
-
-
-def scores_of(folder):
-    return (folder := RunFolder(Path(folder))).scores(folder.record())
-
-
-def scores_by_hand(folder, examples):
-    answers = load_model(folder)(torch.tensor(DIGITS.images[examples])[:, None] / 255).argmax(1).numpy()
-    return 100.0 * (answers == DIGITS.labels[examples])
 
 
 @pytest.fixture
@@ -81,6 +70,7 @@ def test_lost_scores_are_named_and_mended(cdrop, tiny, damage):
     DAMAGES[damage](path := Path(before[0]["folder"], "scores.npz"))
     with pytest.raises(Damaged, match=str(path)):
         scores_of(path.parent)
+    assert str(path) in cdrop("report").output
     said = cdrop("sweep", tiny()).stderr
     assert said.count(str(path)) == 1 and "1 run to train" in said
     assert scores_of(path.parent).score.mean() == pytest.approx(load_results()[0]["final"])
