@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from torch.nn import functional as F
 
 from cdrop_cli import load_model, run_sweep
+from cdrop_cli.api import finish_sweep, plan_sweep
 from tests.made_up import RESNET_PLUGIN, SCHEDULES_PLUGIN, install
 
 HOOK = "from cdrop_cli import hookimpl\n@hookimpl\ndef cdrop_{}():\n    return {}\n"
@@ -19,8 +19,9 @@ class Net(nn.Module):
     def __init__(self, task):
         super().__init__()
         self.first, self.drop, self.last = nn.Linear(64, 16), nn.Dropout(0.25), nn.Linear(16, task.classes)
-    def forward(self, x):
-        x = self.drop(self.first(x.flatten(1)).relu())
+        self.idle = nn.Dropout(0.5)
+    def forward(self, inputs):
+        x = self.drop(self.first(inputs.flatten(1)).relu())
         {}
         return self.last(x)
 """ + HOOK.format("models", "dict(net=Net)")
@@ -41,7 +42,7 @@ def test_the_example_schedules_plot_and_train(cdrop, tiny, tmp_path, monkeypatch
     np.testing.assert_allclose(strengths[10], [(1 - cos(pi / 10)) / 2, 0.5, 0], atol=1e-9)
     np.testing.assert_allclose(strengths[[35, 50, 75], 2], [0.5, 1, 0.5], atol=1e-9)
     shown = cdrop("sweep", tiny(), "--set=sweep.schedules=constant,cosine,early,knots").stdout
-    assert all(name in shown.splitlines()[1] for name in ("cosine", "early", "knots"))
+    assert all(name in shown for name in ("cosine", "early", "knots"))
     assert "until=20%" in cdrop("list", "schedules").stdout
 
 
@@ -90,9 +91,12 @@ def test_a_model_that_vmap_cannot_take_runs_unstacked(cdrop, tiny):
     assert [run["metrics"]["final"] for run in json.loads(result.stdout)["runs"]] == [run["final"] for run in plain]
 
 
-def test_a_model_with_randomness_of_its_own_is_still_decided_by_its_seed(cdrop, tiny):
-    plugin, recipe = model_plugin("x = F.dropout(x, 0.5, self.training)"), tiny(model="net", sweep={"seeds": 1})
-    assert "No schedule reaches" in cdrop("sweep", recipe, "--plugin", plugin).stderr
+def test_a_model_with_randomness_of_its_own_is_named_and_still_decided_by_its_seed(cdrop, tiny):
+    plugin = model_plugin("x = x * (torch.rand_like(x) > 0.5) if self.training else x")
+    recipe = tiny(model="net", sweep={"seeds": 1})
+    said = " ".join(cdrop("sweep", recipe, "--plugin", plugin).stderr.split())
+    assert said.count("No schedule reaches this randomness of model net: Net") == 1
+    assert said.count("trains one run at a time, without a graph, because it draws random numbers") == 1
     first, second = (
         [run["final"] for run in run_sweep(recipe, plugins=[plugin], out=out)] for out in ("runs", "again")
     )
@@ -126,7 +130,7 @@ class Classic(nn.Module):
 def vit(task):
     sizes = dict(img_size=8, patch_size=4, in_chans=1, embed_dim=8, depth=1, num_heads=1, num_classes=task.classes)
     return timm.models.VisionTransformer(attn_drop_rate=0.5, **sizes)
-""" + HOOK.format("models", "dict(classic=Classic, vit=vit)")
+""" + HOOK.format("models", "dict(classic=Classic, borrowed=vit)")
 
 
 def test_view_lazy_layers_and_reassigned_buffers(tiny):
@@ -135,12 +139,22 @@ def test_view_lazy_layers_and_reassigned_buffers(tiny):
     assert runs[0]["final"] > 50 and load_model(runs[0]["folder"], ["ordinary.py"]).calls == 20
 
 
-def test_attention_that_reads_its_rate_follows_the_schedule_in_a_sweep(tiny, monkeypatch):
+def test_a_borrowed_transformer_is_stacked_and_its_attention_follows_the_schedule(tiny):
     Path("ordinary.py").write_text(ORDINARY)
-    attend, rates = F.scaled_dot_product_attention, []
-    monkeypatch.setattr(
-        F, "scaled_dot_product_attention", lambda *a, **k: (rates.append(k["dropout_p"]), attend(*a, **k))[1]
-    )
-    recipe = tiny(model="vit", sweep={"seeds": 1, "schedules": "annealed"}, train={"steps": 4, "batch_size": 8})
-    run_sweep(recipe, plugins=["ordinary.py"], device="cpu")
-    assert rates[-5:] == [0.5, 0.375, 0.25, 0.125, 0]
+    plan = plan_sweep([tiny(model="borrowed")], plugins=["ordinary.py"], device="cpu")
+    assert not any(run.network.survey.convolutional or run.network.survey.needs_host for run in plan.runs)
+    assert {run.network.groups["blocks.0.attn.attn_drop"] for run in plan.runs} == {0.5}
+    assert len({run.record.result.curves.loss[-1] for run in finish_sweep(plan)}) == 8
+
+
+@pytest.mark.parametrize(
+    ("line", "retain", "message"),
+    [
+        ("x = self.first(inputs.flatten(1))", {}, "no dropout layer for a schedule to act on"),
+        ("x = self.first(inputs.flatten(1))", {"drop": 0.5}, "no dropout layer for a schedule to act on"),
+        ("pass", {"idle": 0.5}, "never calls the dropout that 'idle' names"),
+    ],
+)
+def test_dropout_that_cannot_matter_is_refused(cdrop, tiny, line, retain, message):
+    said = cdrop("sweep", tiny(model="net", retain=retain), "--plugin", model_plugin(line), status=2).stderr
+    assert message in " ".join(said.split())

@@ -1,11 +1,13 @@
-"""The dropout layer: a mask from 16 random bits an element, and a function that applies it."""
+"""The dropout layers, a mask from 16 random bits an element, and a function that applies it."""
 
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-Kind = Literal["element", "alpha", "channel1d", "channel2d", "channel3d", "channel-alpha", "sample", "batch"]
+Kind = Literal[
+    "element", "alpha", "channel1d", "channel2d", "channel3d", "channel-alpha", "sample", "unscaled-sample", "batch"
+]
 
 _LEVELS = 1 << 16
 _SELU_FLOOR = -1.7580993408473766
@@ -23,6 +25,15 @@ class Dropout(nn.Dropout):
         return f"{self.group}, retain={1 - self.p:g}"
 
 
+class DropPath(Dropout):
+    """Stochastic depth: drops a residual branch for whole examples."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or not self.p:
+            return input
+        return input * input.new_empty(mask_shape("sample", input)).bernoulli_(1 - self.p).div_(1 - self.p)
+
+
 def mask_shape(kind: Kind, x: Tensor) -> tuple[int, ...]:
     """The shape of the mask that torch's layer of this kind draws for `x`."""
     independent = {
@@ -33,6 +44,7 @@ def mask_shape(kind: Kind, x: Tensor) -> tuple[int, ...]:
         "channel3d": 2 if x.ndim == 5 else 1,
         "channel-alpha": 2,
         "sample": 1,
+        "unscaled-sample": 1,
         "batch": 0,
     }[kind]
     return (*x.shape[:independent], *[1] * (x.ndim - independent))
@@ -68,6 +80,8 @@ def scaled_mask(bits: Tensor, threshold: Tensor, scale: Tensor, for_compiler: bo
 
 def drop(x: Tensor, mask: Tensor, retain: Tensor, kind: Kind) -> Tensor:
     """Apply a scaled mask. Alpha dropout moves dropped units to SELU's floor and restores mean and variance."""
+    if kind == "unscaled-sample":
+        return x * (mask != 0)
     if not kind.endswith("alpha"):
         return x * mask
     gain = (retain * (1 + _SELU_FLOOR**2 * (1 - retain))).rsqrt()

@@ -2,61 +2,26 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
-from functools import partial
-from math import prod
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cdrop_cli.base.durations import Horizon
 from cdrop_cli.base.errors import InputError, unknown
-from cdrop_cli.dropout.layer import Kind, arranged, drop, is_channels_last, mask_shape, scaled_mask, threshold_and_scale
+from cdrop_cli.dropout.layer import Kind
+from cdrop_cli.dropout.ramp import Dial, Ramp
 from cdrop_cli.dropout.schedules import Schedule, retain_at, strength_at
-from cdrop_cli.dropout.sites import Site, find_sites, float_readers, not_covered
+from cdrop_cli.dropout.sites import DEPTH_KINDS, Site, some_of, wake
+from cdrop_cli.dropout.takeover import Takeover
 from cdrop_cli.recipe.settings import read_schedule
 from cdrop_cli.registry.discovery import load_registry
 
-# θ is a plain attribute: model.half() would round a buffer, and weight averaging pairs buffers by their position.
-_RETAIN = "_cdrop_retain"
-_ATTACHED = "_cdrop_scheduled"
-# Below this, the layer's own single call, which reads the same rate as a float, beats several cheaper ones.
-_FEW_ELEMENTS = 4096
-
 ScheduleLike = str | Mapping[str, Any] | Schedule
 
-
-def _forward(module: nn.Module, kind: Kind, attribute: str, input: Tensor) -> Tensor:
-    compiling = torch.compiler.is_compiling()  # a compiled graph must not read the float, or it would follow it
-    if not module.training or (not compiling and getattr(module, attribute) == 0):
-        return input
-    if not compiling and input.is_cpu and input.numel() < _FEW_ELEMENTS:
-        return type(module).forward(module, input)
-    retain = getattr(module, _RETAIN).to(input.device)
-    shape = mask_shape(kind, input)
-    if compiling:
-        bits = torch.randint(-(2**15), 2**15, shape, dtype=torch.int16, device=input.device)
-        mask = scaled_mask(bits, *threshold_and_scale(retain, input.dtype))
-    else:  # one 64-bit draw serves four elements
-        words = torch.empty(-(-prod(shape) // 4), dtype=torch.int64, device=input.device).random_(-(2**63), None)
-        flat = scaled_mask(words.view(torch.int16)[: prod(shape)], *threshold_and_scale(retain, input.dtype))
-        mask = arranged(flat, shape, is_channels_last(input))
-    return drop(input, mask, retain, kind)
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _uncompiled(module: nn.Module, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    return getattr(type(module), method)(module, *args, **kwargs)
-
-
-def _replica(module: nn.Module) -> nn.Module:
-    """`nn.DataParallel` copies a module's attributes, which would leave the patched methods bound to the original."""
-    replica = type(module)._replicate_for_data_parallel(module)
-    for name, value in vars(module).items():
-        if isinstance(value, partial) and value.func in (_forward, _uncompiled):
-            vars(replica)[name] = partial(value.func, replica, *value.args[1:])
-    return replica
+_WATCH_EVERY = 64
+"""Steps between passes in which every module is watched, for dropout on a path that is not always taken."""
 
 
 def _as_schedule(schedule: ScheduleLike) -> tuple[str, Schedule]:
@@ -71,14 +36,21 @@ def _as_schedule(schedule: ScheduleLike) -> tuple[str, Schedule]:
     return name, schedule
 
 
-def _require_matches(sites: list[Site], patterns: Sequence[str], argument: str) -> None:
+def _names(sites: Iterable[Site]) -> list[str]:
+    return [site.name for site in sites]
+
+
+def _require_matches(sites: Sequence[Site], patterns: Sequence[str], argument: str, known: Sequence[str]) -> None:
     for pattern in patterns:
         if not any(site.matches(pattern) for site in sites):
-            raise InputError(f"{argument}: {unknown('dropout site', pattern, (site.name for site in sites))}")
+            raise InputError(f"{argument}: {unknown('dropout site', pattern, dict.fromkeys(known))}")
 
 
 class DropoutScheduler:
     """Ramps each dropout site of a model to the rate it was built with. Call `step()` after each optimizer step.
+
+    Calls to dropout functions show only when the model runs, so `retain` and `not_covered` are complete after the first
+    forward pass in training mode. A new scheduler on the same model takes over from this one.
 
     Args:
         schedule: a registered name, `{"name": ..., option: ...}`, or a function `(step, horizon) -> strength`.
@@ -86,7 +58,7 @@ class DropoutScheduler:
         steps_per_epoch: needed only by durations such as `"10ep"`.
         targets: module-name patterns of the sites to schedule; all of them by default.
         retain: pattern → θ̄, for sites that should ramp to another rate than their own. Later patterns win.
-        stochastic_depth: also schedule torchvision's `StochasticDepth` and timm's `DropPath`.
+        stochastic_depth: also schedule layers such as torchvision's `StochasticDepth` and timm's `DropPath`.
     """
 
     def __init__(
@@ -104,83 +76,112 @@ class DropoutScheduler:
             raise InputError(f"the length of the run is unknown ({total_steps}); pass total_steps, in optimizer steps")
         self.horizon = Horizon(int(total_steps), steps_per_epoch)
         self.name, self._schedule = _as_schedule(schedule)
-        found = find_sites(model, stochastic_depth)
-        self.not_covered = not_covered(model, found)
-        self.sites = found
-        if targets is not None:
-            patterns = [targets] if isinstance(targets, str) else list(targets)
-            _require_matches(found, patterns, "targets")
-            self.sites = [site for site in found if any(map(site.matches, patterns))]
-        self._targets = self._choose_targets(retain or {})
-        self.step_count = 0
-        self.strength = strength_at(self._schedule, self.name, 0, self.horizon)
-        self._built = [getattr(site.module, site.attribute) for site in self.sites]
-        self._patches: list[tuple[nn.Module, str, object]] = []
-        self._model = model
-        self._attach(model)
-        self.set_step(0)
-        self._checked_mode = False
-
-    def _choose_targets(self, retain: Mapping[str, float]) -> list[float]:
-        _require_matches(self.sites, list(retain), "retain")
-        if any(not 0 < target <= 1 for target in retain.values()):
+        self._patterns = None if targets is None else [targets] if isinstance(targets, str) else list(targets)
+        self._retain, self._stochastic_depth = dict(retain or {}), stochastic_depth
+        if any(not 0 < target <= 1 for target in self._retain.values()):
             raise InputError("retain: each value is the probability of keeping a unit, above 0 and at most 1")
-        if taken := [site.name for site in self.sites if hasattr(site.module, _ATTACHED)]:
-            raise InputError(f"{taken[0]} already has a DropoutScheduler; call its remove() first")
-        targets = [site.target(retain) for site in self.sites]
-        if all(target == 1 for target in targets):
+        self._dial = Dial()
+        self._ramps: list[Ramp] = []
+        self._opted_out: list[Site] = []
+        self._takeover = Takeover(model, self._ramp, after_forward=self._after_forward)
+        self._has_run = self._has_stepped = False
+        self._warned: set[str] = set()
+        self._check()
+        self.set_step(0)
+        self._takeover.attach()
+        self._woken = wake(model, self._retain)
+
+    def _ramp(self, site: Site, kind: Kind | None) -> Ramp:
+        scheduled = self._patterns is None or any(map(site.matches, self._patterns))
+        if kind in DEPTH_KINDS and not self._stochastic_depth:
+            self._opted_out.append(site)
+            scheduled = False
+        pattern = site.pattern_in(self._retain)
+        ramp = Ramp(site, self._dial if scheduled else None, None if pattern is None else self._retain[pattern])
+        if scheduled:
+            self._ramps.append(ramp)
+        return ramp
+
+    def _targets(self) -> dict[Site, float]:
+        """θ̄ for the scheduled sites that are known so far: the layers, and the calls that have been seen."""
+        declared = self._takeover.declared
+        return {
+            site: ramp.target or site.retain
+            for ramp in self._ramps
+            for site in ([ramp.site] if ramp.site.name in declared else ramp.seen.values())
+        }
+
+    def _check(self, whole_pass: bool = False) -> None:
+        """Refuse what is certain by now. A module that has not run yet may still call dropout."""
+        takeover, targets = self._takeover, self._targets()
+        unseen = {dropper.site for caller in takeover.callers if not caller.ran for dropper in caller.droppers}
+        possible = [*targets, *(ramp.site for ramp in self._ramps if ramp.site in unseen)]
+        _require_matches(possible, self._patterns or [], "targets", [*takeover.declared, *_names(takeover.seen)])
+        _require_matches(possible, list(self._retain), "retain", _names(targets))
+        if not self._has_run and len(possible) > len(targets):
+            return
+        used = set(takeover.seen) | unseen
+        dropping = [site for site, target in targets.items() if target < 1]
+        if not dropping:
             cause = "every dropout rate is 0; give a rate with retain={'*': 0.9}" if targets else "found no dropout"
-            others = f" Not covered: {', '.join(self.not_covered)}." if self.not_covered else ""
-            raise InputError(f"nothing to schedule: {cause}.{others}")
-        return targets
+        elif whole_pass and not used.intersection(dropping) and self._is_training(dropping):
+            cause = f"the model never calls its dropout, such as {dropping[0].name}"
+        else:
+            return
+        others = f" Not covered: {some_of(self.not_covered)}." if self.not_covered else ""
+        raise InputError(f"nothing to schedule: {cause}.{others}")
 
-    def _patch(self, module: nn.Module, name: str, value: object) -> None:
-        self._patches.append((module, name, vars(module).get(name)))
-        vars(module)[name] = value
+    def _is_training(self, sites: Sequence[Site]) -> bool:
+        return all(self._takeover.declared.get(site.name, self._takeover.model).training for site in sites)
 
-    def _attach(self, model: nn.Module) -> None:
-        """Patch instances in place, so that their classes, hooks and `state_dict` keys stay as they are."""
-        active = [site for site, target in zip(self.sites, self._targets, strict=True) if target < 1]
-        for site in active:
-            self._patch(site.module, _ATTACHED, True)
-            if site.kind is not None:
-                self._patch(site.module, _RETAIN, torch.ones((), dtype=torch.float32))
-                self._patch(site.module, "forward", partial(_forward, site.module, site.kind, site.attribute))
-        # torch.compile bakes a float into its graph and would compile again at every step.
-        for module, method in float_readers(model, active):
-            self._patch(module, method, partial(_uncompiled, module, method))
-        for module in {module for module, _, _ in self._patches}:
-            self._patch(module, "_replicate_for_data_parallel", partial(_replica, module))
+    def _after_forward(self, whole_pass: bool = True) -> None:
+        if not self._has_run:
+            self._has_run = True
+            self._check(whole_pass)
 
     def set_step(self, step: int) -> None:
         """Set the rates for optimizer step `step`, counted from 0. Past the end they hold their last value."""
         self.strength = strength_at(self._schedule, self.name, min(step, self.horizon.steps), self.horizon)
         self.step_count = step
-        device = next((parameter.device for parameter in self._model.parameters()), None)
-        for site, retain in zip(self.sites, self.retain.values(), strict=True):
-            setattr(site.module, site.attribute, 1 - retain)
-            if (held := getattr(site.module, _RETAIN, None)) is not None:
-                vars(site.module)[_RETAIN] = held.to(device).fill_(retain)
+        parameter = next(self._takeover.model.parameters(), None)
+        self._dial.turn(self.strength, torch.device("cpu") if parameter is None else parameter.device)
+        if step % _WATCH_EVERY == 0:
+            self._takeover.watch_again()
 
     def step(self) -> None:
-        self.warn_if_evaluating()
+        self.check_step()
         self.set_step(self.step_count + 1)
 
-    def warn_if_evaluating(self) -> None:
-        """Warn, the first time only, if sites are in eval mode and so drop nothing."""
-        if not self._checked_mode and (idle := [site.name for site in self.sites if not site.module.training]):
-            warnings.warn(
-                f"{len(idle)} of {len(self.sites)} dropout sites, such as {idle[0]}, are in eval mode and drop "
-                "nothing; call model.train()",
-                stacklevel=3,
-            )
-        self._checked_mode = True
+    def check_step(self) -> None:
+        """After a training step: warn if sites were in eval mode, and so dropped nothing."""
+        model, is_first, self._has_stepped = self._takeover.model, not self._has_stepped, True
+        if not self._has_run and any(caller.ran or caller.drops for caller in self._takeover.callers):
+            self._after_forward(whole_pass=False)  # it was compiled, or did not enter by the model's `forward`
+        if self._dial.was_read and not is_first:
+            return
+        if model.training and all(layer.training for layer in self._takeover.declared.values()):
+            return
+        sites = [site for site, target in self._targets().items() if target < 1]
+        if idle := [site.name for site in sites if not self._is_training([site])]:
+            which = f"{len(idle)} of {len(sites)} dropout sites, such as {idle[0]}, are in eval mode and drop nothing"
+        elif not sites and self._ramps:
+            which = "the model is in eval mode and drops nothing"
+        else:
+            return
+        if which not in self._warned:
+            self._warned.add(which)
+            warnings.warn(f"{which}; call model.train()", stacklevel=3)
 
     @property
     def retain(self) -> dict[str, float]:
         """Each site's current θ, the probability of keeping a unit."""
-        targets = zip(self.sites, self._targets, strict=False)
-        return {site.name: retain_at(target, self.strength) for site, target in targets}
+        return {site.name: retain_at(target, self.strength) for site, target in self._targets().items()}
+
+    @property
+    def not_covered(self) -> list[str]:
+        """What else is random in training, each with the reason why no schedule reaches it."""
+        depth = [f"{site.name} (stochastic depth, which is opt-in)" for site in self._opted_out if site.retain < 1]
+        return depth + self._takeover.other_randomness
 
     def state_dict(self) -> dict[str, int]:
         return {"step": self.step_count}
@@ -190,17 +191,15 @@ class DropoutScheduler:
 
     def remove(self) -> None:
         """Leave the model as it was built."""
-        for site, rate in zip(self.sites, self._built, strict=False):
-            setattr(site.module, site.attribute, rate)
-        for module, name, before in reversed(self._patches):
-            del vars(module)[name]
-            if before is not None:
-                vars(module)[name] = before
-        self.sites, self._patches = [], []
+        if self._takeover.attached:
+            self._takeover.release()
+            for module, attribute in self._woken:
+                setattr(module, attribute, 0.0)
+        self._ramps = []
 
     def __repr__(self) -> str:
         lines = [f"DropoutScheduler({self.name}, step {self.step_count:,} of {self.horizon.steps:,})"]
-        width = max((len(site.name) for site in self.sites), default=0)
-        for site, now, target in zip(self.sites, self.retain.values(), self._targets, strict=False):
-            lines.append(f"  {site.name:{width}}  keeps {now:6.1%}, target {target:6.1%}  {type(site.module).__name__}")
+        width = max(map(len, self.retain), default=0)
+        for (name, now), target in zip(self.retain.items(), self._targets().values(), strict=True):
+            lines.append(f"  {name:{width}}  keeps {now:6.1%}, target {target:6.1%}")
         return "\n".join(lines + [f"  not covered: {other}" for other in self.not_covered])

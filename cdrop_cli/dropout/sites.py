@@ -1,41 +1,37 @@
-"""Finding the places where a model drops things."""
+"""Naming the places where a model drops things, and choosing among them by pattern."""
 
-import inspect
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
 
 from torch import nn
 
 from cdrop_cli.dropout.layer import Dropout, Kind
 
-_KINDS: dict[type[nn.Module], Kind] = {
-    nn.Dropout: "element",
-    nn.Dropout1d: "channel1d",
-    nn.Dropout2d: "channel2d",
-    nn.Dropout3d: "channel3d",
-    nn.AlphaDropout: "alpha",
-    nn.FeatureAlphaDropout: "channel-alpha",
+_KINDS: dict[object, Kind] = {
+    nn.Dropout.forward: "element",
+    nn.Dropout1d.forward: "channel1d",
+    nn.Dropout2d.forward: "channel2d",
+    nn.Dropout3d.forward: "channel3d",
+    nn.AlphaDropout.forward: "alpha",
+    nn.FeatureAlphaDropout.forward: "channel-alpha",
 }
-_DEPTH_RATES = {"StochasticDepth": "p", "DropPath": "drop_prob"}
-_FUNCTIONS = {"dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"}
+DEPTH_KINDS = ("sample", "unscaled-sample", "batch")
+"""Those of stochastic depth."""
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_BARELY = 1e-30
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
 class Site:
-    """A dropout layer that cdrop can stand in for, or a drop rate that a module holds as a float."""
+    """A dropout layer, or the calls to a dropout function that one module makes at one rate."""
 
     name: str
     group: str
     """A tagged layer's group; else the site's name."""
     retain: float
     """The θ that it was built with."""
-    kind: Kind | None
-    """None where the module does the dropping itself."""
-    module: nn.Module = field(repr=False)
-    attribute: str
-    """The module's attribute that holds the drop rate."""
 
     def matches(self, pattern: str) -> bool:
         """By its group, or by a pattern for its name or for a module that contains it."""
@@ -51,94 +47,82 @@ class Site:
         return self.retain if pattern is None else retain[pattern]
 
 
-def methods_using(module: nn.Module, name: str) -> list[str]:
-    """The methods of a module that mention `name` while it runs."""
-    return [method for method, names in _names_by_method(type(module)).items() if name in names]  # type: ignore[arg-type]
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
-@cache
-def _names_by_method(cls: type) -> dict[str, tuple[str, ...]]:
-    return {
-        method: getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ())
-        for method, function in inspect.getmembers(cls, inspect.isfunction)
-        if not method.startswith(("__", "_init", "init", "reset", "extra_repr"))
-    }
+def kept_at(rate: float) -> float:
+    return round(1.0 - rate, 12)
 
 
-def _is_stochastic_depth(module: nn.Module) -> bool:
-    return type(module).__name__.endswith(tuple(_DEPTH_RATES))
+def as_layer(module: nn.Module) -> tuple[Kind, str] | None:
+    """If dropping is all that the module does: its kind, and the attribute that holds its rate."""
+    if kind := _KINDS.get(type(module).forward):
+        return kind, "p"
+    # Stochastic depth calls no function of its own, so its class is all that tells it from other randomness.
+    named = any(cls.__name__.endswith(("DropPath", "StochasticDepth")) for cls in type(module).__mro__)
+    attribute = next((name for name in ("drop_prob", "p") if name in rates_in(module)), None) if named else None
+    if attribute is None or any(module.children()) or any(True for _ in module.parameters()):
+        return None
+    if getattr(module, "mode", None) == "batch":
+        return "batch", attribute
+    return "sample" if getattr(module, "scale_by_keep", True) else "unscaled-sample", attribute
 
 
-def _from_library(module: nn.Module, *libraries: str) -> bool:
-    return any(cls.__module__.partition(".")[0] in libraries for cls in type(module).__mro__)
-
-
-def _float_rates(module: nn.Module) -> list[str]:
-    """The attributes that look like drop rates and that the module reads."""
-    if isinstance(module, nn.RNNBase):
-        return ["dropout"] if module.num_layers > 1 else []
+def rates_in(module: nn.Module) -> list[str]:
+    """The attributes that could be a drop rate. One that is 1 is a switch, and is left alone."""
     return [
         name
         for name, value in vars(module).items()
-        if isinstance(value, float) and "drop" in name.lower() and methods_using(module, name)
+        if (isinstance(value, float) or (type(value) is int and ("drop" in name or name == "p"))) and 0 <= value < 1
     ]
 
 
-def _rates(module: nn.Module, stochastic_depth: bool) -> Iterator[tuple[str, Kind | None]]:
-    """The attribute and the kind of each rate of this module that cdrop knows how to schedule."""
-    for cls, kind in _KINDS.items():
-        if isinstance(module, cls):  # a subclass with a forward of its own is left to do as it does
-            yield "p", kind if type(module).forward is cls.forward else None
-            return
-    if _is_stochastic_depth(module):
-        if stochastic_depth and _from_library(module, "torchvision"):
-            yield "p", "sample" if module.mode == "row" else "batch"
-        elif stochastic_depth and hasattr(module, "drop_prob"):
-            yield "drop_prob", "sample" if getattr(module, "scale_by_keep", True) else None
-    elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
-        yield from ((name, None) for name in _float_rates(module))
-    elif _from_library(module, "transformers", "timm", "torchvision"):
-        yield from ((name, None) for name in _float_rates(module) if "dropout" in name or name == "drop_rate")
-
-
-def find_sites(model: nn.Module, stochastic_depth: bool = False) -> list[Site]:
-    sites = []
+def modules_of(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """With the names that they had before they were wrapped for compiling, checkpointing or sharding."""
     for path, module in model.named_modules():
-        path = path.replace("_orig_mod.", "")  # torch.compile's wrapper
-        for attribute, kind in _rates(module, stochastic_depth):
-            name = path if attribute in ("p", "drop_prob") and path else f"{path}.{attribute}".lstrip(".")
-            if (rate := float(getattr(module, attribute))) < 1:  # a layer that drops everything is a switch
-                group = module.group if isinstance(module, Dropout) else name
-                sites.append(Site(name, group, round(1 - rate, 12), kind, module, attribute))
-    return sites
+        yield ".".join(part for part in path.split(".") if part not in _WRAPPED), module
 
 
-def float_readers(model: nn.Module, sites: list[Site]) -> list[tuple[nn.Module, str]]:
-    """The methods that read these sites' rates as floats. Fused attention reads `attn_drop.p` and skips the layer."""
-    layers = {site.module for site in sites}
-    holders = [(site.module, site.attribute) for site in sites if site.kind is None]
-    holders += [(parent, "p") for parent in model.modules() if layers.intersection(parent.children())]
-    return [(module, method) for module, attribute in holders for method in methods_using(module, attribute)]
+def site_of(model: nn.Module, path: str, module: nn.Module, member: str) -> Site:
+    """The site for one of a module's attributes, or for a function that it calls, such as `dropout()`."""
+    is_the_module = member in ("p", "drop_prob") and (isinstance(module, nn.Dropout) or as_layer(module))
+    name = path if is_the_module and path else f"{path}.{member}".lstrip(".")
+    groups: Mapping[str, str] = getattr(model, "dropout_groups", {})
+    group = next((group for pattern, group in groups.items() if fnmatchcase(name, pattern)), name)
+    return Site(name, module.group if isinstance(module, Dropout) else group, kept_at(vars(module).get(member, 0)))
 
 
-def not_covered(model: nn.Module, sites: list[Site]) -> list[str]:
-    """What else in the model looks like dropout, each with the reason why it keeps its own rate."""
-    covered = {(site.module, site.attribute) for site in sites}
-    found = []
-    for path, module in model.named_modules():
-        name = path.replace("_orig_mod.", "") or type(module).__name__
-        rates = _float_rates(module)
-        if _is_stochastic_depth(module):
-            rate = next((key for key in _DEPTH_RATES.values() if getattr(module, key, 0)), None)
-            if rate and (module, rate) not in covered:
-                found.append(f"{name} (stochastic depth, which is opt-in)")
-            continue
-        found += [
-            f"{name}.{rate} (a rate that cdrop does not know)"
-            for rate in rates
-            if getattr(module, rate) and (module, rate) not in covered
-        ]
-        calls = any(methods_using(module, call) and not hasattr(module, call) for call in _FUNCTIONS)
-        if calls and not rates and not isinstance(module, (*_KINDS, nn.RNNBase)) and not _from_library(module, "timm"):
-            found.append(f"{name} (calls a dropout function)")
-    return found
+def declared_rate(module: nn.Module) -> str | None:
+    """The attribute that holds the rate of a layer that is known to drop."""
+    if layer := as_layer(module):
+        attribute = layer[1]
+    elif isinstance(module, nn.MultiheadAttention) or (isinstance(module, nn.RNNBase) and module.num_layers > 1):
+        attribute = "dropout"
+    else:
+        return None
+    return attribute if attribute in rates_in(module) else None
+
+
+def find_sites(model: nn.Module) -> list[Site]:
+    """Those that show without running the model."""
+    rates = ((path, module, declared_rate(module)) for path, module in modules_of(model))
+    return [site_of(model, path, module, attribute) for path, module, attribute in rates if attribute]
+
+
+def wake(model: nn.Module, retain: Mapping[str, float]) -> list[tuple[nn.Module, str]]:
+    """Make the rates of 0 that `retain` names barely positive, and return them.
+
+    Under `if self.drop_rate > 0` there would otherwise be no call to take over.
+    """
+    asleep = [
+        (module, name)
+        for path, module in modules_of(model)
+        for name in rates_in(module)
+        if ("dropout" in name or name == "drop_rate") and not getattr(module, name)
+        if site_of(model, path, module, name).pattern_in(retain)
+    ]
+    for module, name in asleep:
+        setattr(module, name, _BARELY)
+    return asleep

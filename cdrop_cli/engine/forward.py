@@ -3,16 +3,20 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from cdrop_cli.dropout.attention import Attention, is_long
+from cdrop_cli.dropout.calls import Dropper, Settled, drop_at_random
 from cdrop_cli.dropout.layer import Kind, drop
-from cdrop_cli.dropout.schedules import retain_at
-from cdrop_cli.dropout.sites import find_sites
-from cdrop_cli.engine.masks import Feed
+from cdrop_cli.dropout.sites import Site
+from cdrop_cli.dropout.takeover import Takeover
+from cdrop_cli.engine.deferred import Deferred, attend_in_blocks
+from cdrop_cli.engine.masks import Drawn, Feed
 from cdrop_cli.engine.randomness import key
 from cdrop_cli.engine.spec import Member
 from cdrop_cli.models.build import GLOBAL_GENERATOR
@@ -21,15 +25,63 @@ Tensors = dict[str, Tensor]
 """Stand-ins for a model's parameters and buffers."""
 
 
-def _drop(site: str, kind: Kind, feed: Feed, x: Tensor) -> Tensor:
-    if site not in feed:
-        return x
-    if not feed[site]:
+@dataclass
+class _Pass:
+    """The forward pass that is under way."""
+
+    stacked: bool
+    masks: dict[str, Iterator[Drawn | Deferred] | None] | None = None
+    """What is left of the feed; None in evaluation."""
+    host: tuple[Member, float] | None = None
+    """The run and its strength, where torch's generator is seeded for it."""
+
+
+class _Fed(Dropper):
+    def __init__(self, now: _Pass, site: Site, kind: Kind | None) -> None:
+        super().__init__(site)
+        self._now = now
+
+    def _next(self, rate: float) -> Drawn | Deferred | float:
+        """This call's mask, or else the rate at which torch must draw one."""
+        if self._now.masks is None:
+            return 0.0
+        site = self.note(rate)
+        masks = self._now.masks.get(site.name, iter(()))
+        if masks is None:
+            return 0.0
+        if fed := next(masks, None):
+            return fed
+        if self._now.host:
+            member, strength = self._now.host
+            return (1 - member.targets.get(site.name, site.retain)) * strength
+        if not rate:
+            return 0.0
         raise RuntimeError(
-            f"dropout {site} is called more often than at first; "
+            f"dropout {site.name} is called more often than at first; "
             "a model with activation checkpointing or a varying path cannot be swept"
         )
-    return drop(x, *feed[site].pop(0), kind)
+
+    def drop(self, x: Tensor, kind: Kind, rate: float) -> Tensor:
+        fed = self._next(rate)
+        if isinstance(fed, Drawn):
+            return drop(x, fed.mask, fed.retain, kind)
+        return fed.drop(x) if isinstance(fed, Deferred) else drop_at_random(x, kind, fed)
+
+    def attend(self, attention: Attention) -> Tensor:
+        fed = self._next(attention.dropout_p)
+        if isinstance(fed, Drawn):
+            return attention.explicit(fed.mask.mul)
+        if isinstance(fed, Deferred):
+            return attend_in_blocks(attention, fed)
+        if not self._now.stacked:
+            return attention.fused(Settled(fed))
+        # Under vmap, torch's fused kernels take one run at a time.
+        return attend_in_blocks(attention, None) if is_long(attention.shape) else attention.explicit(lambda kept: kept)
+
+    def recurrent_rate(self, rate: float) -> float:
+        fed = self._next(rate)
+        assert isinstance(fed, float)
+        return fed
 
 
 def _in_fp32(layer: nn.Module, x: Tensor) -> Tensor:
@@ -45,22 +97,20 @@ class Forward:
         self._model = copy.deepcopy(model, hollow).to(device).train()
         self._stacked = stacked
         self._buffers = [name for name, _ in model.named_buffers()]
-        self._sites = find_sites(self._model)
-        self._feed: Feed = {}
-        for site in self._sites:
-            if site.kind:
-                site.module.forward = partial(_drop, site.name, site.kind, self._feed)
+        self._now = _Pass(stacked)
+        Takeover(self._model, partial(_Fed, self._now), in_evaluation=True).attach()
         for module in self._model.modules():
             if stacked and isinstance(module, nn.modules.batchnorm._BatchNorm):  # vmap's takes nothing else
                 module.forward = partial(_in_fp32, module)  # type: ignore[method-assign]
 
     def _one(self, tensors: Tensors, inputs: Tensor, feed: Feed) -> Tensor:
-        self._feed.update({site: list(calls) for site, calls in feed.items()})
+        if self._model.training:
+            self._now.masks = {site: iter(calls) if calls else None for site, calls in feed.items()}
         given = dict(tensors)
         try:
             outputs = functional_call(self._model, given, (inputs,), tie_weights=self._tied)
         finally:
-            self._feed.clear()
+            self._now.masks = None
         for name in self._buffers:
             if given[name] is not tensors[name]:  # the model assigned to its buffer instead of updating it
                 tensors[name].copy_(given[name].detach())
@@ -75,7 +125,7 @@ class Forward:
         self._set_mode(training=True)
         if self._stacked:
             return torch.vmap(self._one)(tensors, inputs, feed)
-        own = {site: [(mask[0], retain[0]) for mask, retain in calls] for site, calls in feed.items()}
+        own = {site: [type(fed)(*[each[0] for each in fed]) for fed in calls] for site, calls in feed.items()}
         return self._one(tensors, inputs[0], own)[None]
 
     def evaluating(self, tensors: Tensors, inputs: Tensor) -> Tensor:
@@ -87,9 +137,8 @@ class Forward:
 
     @contextmanager
     def on_host(self, member: Member, step: int) -> Iterator[None]:
-        """Around a step of a model with rates held as floats or with randomness of its own."""
-        for site in self._sites:
-            setattr(site.module, site.attribute, 1 - retain_at(member.targets[site.name], float(member.strength[step])))
+        """Around a step of a model that draws from torch's generator."""
+        self._now.host = member, float(member.strength[step])
         with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.manual_seed(key(member.seed, f"step {step}"))
             yield

@@ -30,6 +30,26 @@ def key(seed: int, purpose: str) -> int:
     return int(digest(seed, purpose), 16)
 
 
+def at_step(counters: Tensor, clock: Tensor) -> Tensor:
+    return counters + clock * _signed(_GAMMA * _WORDS_A_STEP)
+
+
+def _hashed(state: Tensor) -> Tensor:
+    """Four int16 values from each counter, which is overwritten."""
+    for shift, multiplier in _ROUNDS:
+        state ^= (state >> shift).bitwise_and_((1 << 64 - shift) - 1)  # torch shifts the sign in
+        if multiplier:
+            state *= multiplier
+    return state.view(torch.int16)
+
+
+def bits_from(counter: Tensor, first_word: int, count: int) -> Tensor:
+    """Part of a purpose's bits, given only its first counter at this step."""
+    words = torch.arange(first_word, first_word + -(-count // 4), device=counter.device)
+    # counter + words·GAMMA. Inductor takes a range times a constant for an index, which may not overflow.
+    return _hashed((counter * _signed(pow(_GAMMA, -1, 2**64)) + words) * _signed(_GAMMA))[:count]
+
+
 class Seeds:
     """The distinct seeds of a lane."""
 
@@ -64,12 +84,7 @@ class Bits:
 
     def at(self, counters: Tensor, clock: Tensor) -> list[Tensor]:
         """One tensor of seeds × count for each purpose."""
-        state = counters + clock * _signed(_GAMMA * _WORDS_A_STEP)
-        for shift, multiplier in _ROUNDS:
-            state ^= (state >> shift).bitwise_and_((1 << 64 - shift) - 1)  # torch shifts the sign in
-            if multiplier:
-                state *= multiplier
-        bits = state.view(torch.int16)
+        bits = _hashed(at_step(counters, clock))
         return [bits[:, span] for span in self._spans]
 
 

@@ -7,6 +7,7 @@ from torch import nn
 
 from cdrop_cli.base.errors import InputError, describe
 from cdrop_cli.base.options import Spec
+from cdrop_cli.dropout.sites import wake
 from cdrop_cli.models.task import Task
 from cdrop_cli.registry.discovery import Registry
 
@@ -28,7 +29,16 @@ def build(spec: Spec, task: Task, seed: int, registry: Registry) -> nn.Module:
                 raise InputError(
                     f"model {spec.name} fails on inputs of shape {task.shape}: {describe(error)}"
                 ) from error
+    wake(model, task.retain)
+    _detach_derived_weights(model)
     return model.train()
+
+
+def _detach_derived_weights(model: nn.Module) -> None:
+    """The older `weight_norm` keeps the weight that it last computed, and a tensor with a history cannot be copied."""
+    for attributes in map(vars, model.modules()):
+        derived = [name for name, value in attributes.items() if isinstance(value, torch.Tensor) and not value.is_leaf]
+        attributes.update({name: attributes[name].detach() for name in derived})
 
 
 def count_parameters(spec: Spec, task: Task, registry: Registry) -> int | None:

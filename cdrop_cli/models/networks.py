@@ -12,6 +12,8 @@ from cdrop_cli.dropout.layer import Dropout
 from cdrop_cli.models.init import Init, initialize
 from cdrop_cli.models.layers import ACTIVATIONS, Activation, FlattenPixels
 from cdrop_cli.models.task import Task
+from cdrop_cli.models.transformer import vit
+from cdrop_cli.models.zoo import timm
 from cdrop_cli.registry.hooks import Factory
 
 MAX_DEPTH = 100
@@ -114,4 +116,6 @@ MODELS: dict[str, Factory] = {
     "cnn1": _fixed(_Plan(maps=(32, 48), dense=(2048, 1024))),
     "cnn2": _fixed(_Plan(maps=(96, 128, 256), dense=(2048, 2048), window=3)),
     "small-cnn": small_cnn,
+    "vit": vit,
+    "timm": timm,
 }

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from torch import nn
+
 from cdrop_cli.base.errors import InputError, describe, unknown
 from cdrop_cli.base.options import Spec
-from cdrop_cli.dropout.sites import find_sites, not_covered
+from cdrop_cli.dropout.sites import Site, find_sites, some_of
 from cdrop_cli.engine.machine import Machine
-from cdrop_cli.engine.survey import Survey, first_survey
+from cdrop_cli.engine.survey import Survey, first_survey, reaches_output
 from cdrop_cli.models.build import build, count_parameters
 from cdrop_cli.models.loaded import loaded_digest
 from cdrop_cli.models.task import Task
@@ -34,17 +36,25 @@ class Network:
     @property
     def remarks(self) -> list[str]:
         """What the user is told before training, a line each."""
-        if not self.not_covered:
-            return []
-        return [f"No schedule reaches this dropout of model {self.spec.name}: {', '.join(self.not_covered)}."]
+        name, lines = self.spec.name, []
+        if self.not_covered:
+            lines.append(f"No schedule reaches this randomness of model {name}: {some_of(self.not_covered)}.")
+        if self.survey.needs_host:
+            cause = "it draws random numbers that are not cdrop's"
+            if self.survey.recurrent:
+                cause = f"a recurrent kernel draws the masks of {some_of(self.survey.recurrent)}"
+            lines.append(f"Model {name} trains one run at a time, without a graph, because {cause}.")
+        if self.targets and not self.task.retain and min(self.targets.values()) == 1:
+            lines.append(f"Every dropout rate of model {name} is 0, so all schedules are the same run; set `retain`.")
+        return lines
 
     @property
     def structure(self) -> object:
         """What the models of one pack must have in common. Of a plugin's, nothing is taken for granted."""
         if self.source:
             return [self.spec.model_dump(), self.task.retain]
-        sizes = self.groups if self.spec.options["size_rule"] != "n" else None
-        return [self.spec.name, self.spec.options | {"init": None}, sizes]
+        sizes = self.groups if self.spec.options.get("size_rule", "n") != "n" else None
+        return [self.spec.name, self.spec.options | {"init": None}, sizes, [call.site for call in self.survey.calls]]
 
 
 def examine(
@@ -55,19 +65,43 @@ def examine(
     parameters = count_parameters(spec, task, registry) or 0
     require_room(run_bytes(parameters, 0), machine, spec.name)
     model = build(spec, task, 0, registry)
-    sites = find_sites(model)
-    # Told to keep everything, a factory may leave its dropout layers out.
-    for pattern in task.retain if sites or any(kept < 1 for kept in task.retain.values()) else ():
-        if not any(site.matches(pattern) for site in sites):
-            known = dict.fromkeys(site.group for site in sites)
-            raise InputError(f"retain: for model {spec.name}, {unknown('group', pattern, known)}")
     try:
         found = first_survey(model, objective)
     except Exception as error:
         raise InputError(f"model {spec.name} fails on inputs of shape {task.shape}: {describe(error)}") from error
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError(f"model {spec.name} has no parameters to train")
-    targets = {site.name: site.target(task.retain) for site in sites}
-    groups = {site.pattern_in(task.retain) or site.group: targets[site.name] for site in sites}
     source, loaded = registry.find("model", spec.name).source, loaded_digest(spec, task, registry)
-    return Network(spec, source, loaded, task, found, targets, groups, not_covered(model, sites))
+    sites = _scheduled(model, found, objective, retain, spec.name)
+    targets = {site.name: site.target(retain) for site in sites}
+    # A borrowed model may hold dozens of layers at a rate of 0.
+    shown = [site for site in sites if site.group != site.name or site.retain < 1 or site.pattern_in(retain)]
+    groups: dict[str, float] = {}
+    for site in shown:
+        group = site.pattern_in(retain) or site.group
+        groups[group] = min(targets[site.name], groups.get(group, 1.0))
+    if not source and not retain and min(targets.values(), default=1) == 1:
+        targets = {}  # no option of a built-in model stands in for `retain`
+    return Network(spec, source, loaded, task, found, targets, groups, list(found.other_randomness))
+
+
+def _scheduled(
+    model: nn.Module, found: Survey, objective: Objective, retain: Mapping[str, float], name: str
+) -> list[Site]:
+    """The sites that a schedule acts on. There are none if strength 1 would change nothing where it is meant to."""
+    declared = find_sites(model)
+    # A model that draws numbers of its own may skip a layer in one pass and call it in the next.
+    used = list(dict.fromkeys([*(declared if found.other_randomness else ()), *found.sites]))
+    # Told to keep everything, a factory may leave its dropout layers out.
+    for pattern in retain if used or any(kept < 1 for kept in retain.values()) else ():
+        if any(site.matches(pattern) for site in used):
+            continue
+        if any(site.matches(pattern) for site in declared):
+            raise InputError(f"retain: model {name} never calls the dropout that {pattern!r} names")
+        known = dict.fromkeys(site.group for site in used)
+        raise InputError(f"retain: for model {name}, {unknown('group', pattern, known)}")
+    if dropping := {site.name for site in used if site.target(retain) < 1}:
+        return used if found.other_randomness or reaches_output(model, objective, found, dropping) else []
+    if any(site.target(retain) < 1 for site in declared):
+        return []
+    return [site for site in used if not site.name.endswith("attention()") or site.pattern_in(retain)]

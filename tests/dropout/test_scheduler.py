@@ -1,4 +1,5 @@
 import copy
+import inspect
 import pickle
 from math import exp
 
@@ -6,10 +7,14 @@ import pytest
 import timm
 import torch
 import torchvision
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn import functional as F
-from transformers import BertConfig, BertModel
 
 from cdrop_cli import DropoutScheduler, InputError
 
@@ -114,53 +119,137 @@ def test_rates_held_as_floats_follow_the_schedule_without_recompiling(make, comp
     assert graphs in ({0}, {1})
 
 
-def alexnet():
-    with torch.device("meta"):
-        model = torchvision.models.alexnet()
-    model.classifier[1], model.classifier[4] = nn.Linear(9216, 512), nn.Linear(512, 8)
-    model.classifier[6] = nn.Linear(8, 2)
-    model.features.to_empty(device="cpu").apply(lambda layer: getattr(layer, "reset_parameters", int)())
-    return model, torch.rand(4, 3, 64, 64), 2
+class Block(nn.Module):
+    def __init__(self, breaks=False):
+        super().__init__()
+        self.breaks, self.level, self.attn_drop = breaks, 0.25, nn.Dropout(0.25)
+
+    def forward(self, x):
+        if self.breaks:
+            torch._dynamo.graph_break()
+        return F.dropout(x, self.level), F.scaled_dot_product_attention(x, x, torch.eye(30), None, self.attn_drop.p)
 
 
-def vit():
-    model = torchvision.models.VisionTransformer(32, 4, 2, 2, 32, 64, dropout=0.25, attention_dropout=0.1)
-    nn.init.normal_(model.heads.head.weight)
-    return model, torch.rand(4, 3, 32, 32), 9
+class Stack(nn.Module):
+    def __init__(self, depth, breaks=False):
+        super().__init__()
+        self.blocks = nn.ModuleList(Block(breaks) for _ in range(depth))
+
+    def forward(self, x):
+        return [block(x) for block in self.blocks]
 
 
-def timm_vit():
-    options = {"img_size": 32, "depth": 1, "drop_rate": 0.25, "attn_drop_rate": 0.1, "drop_path_rate": 0.2}
-    return timm.create_model("vit_tiny_patch16_224", **options), torch.rand(32, 3, 32, 32), 2
+@pytest.mark.parametrize("how", ["whole", "block by block", "with breaks"])
+def test_calls_compile_once_however_the_model_is_compiled(how):
+    model, counter = Stack(2 if how == "whole" else 10, breaks=how == "with breaks"), CompileCounterWithBackend("eager")
+    scheduler, graphs = DropoutScheduler(model, linear, 4, retain={"blocks.1.attn_drop": 0.6}), set()
+    for block in model.blocks if how == "block by block" else ():
+        block.compile(backend=counter, fullgraph=True)
+    forward = model if how == "block by block" else torch.compile(model, backend=counter, fullgraph=how == "whole")
+    for step in range(5):
+        found = [zeros(output) for pair in forward(torch.rand(20, 30, 30) + 1) for output in pair]
+        rates = [0.4 if place == 3 else 0.25 for place in range(len(found))]
+        assert found == pytest.approx([rate * step / 4 for rate in rates], abs=0.015)
+        graphs.add(counter.frame_count)
+        scheduler.step()
+    assert graphs == {1 if how == "whole" else 2}
 
 
-def timm_resnet():
-    return timm.create_model("resnet10t", drop_rate=0.25), torch.rand(2, 3, 32, 32), 1
+@pytest.mark.parametrize("compiled", [False, True])
+def test_long_attention_keeps_the_fused_kernel_and_does_not_recompile(compiled):
+    class Long(nn.Module):
+        def forward(self, x):
+            return F.scaled_dot_product_attention(x[:, :30] + 1, x, torch.eye(600), dropout_p=0.25) * 2
+
+    model, counter, graphs = Long(), CompileCounterWithBackend("eager"), set()
+    scheduler, forward = DropoutScheduler(model, linear, 4), torch.compile(model, backend=counter, disable=not compiled)
+    for step in range(5):
+        assert zeros(forward(torch.rand(1, 600, 2))) == pytest.approx(0.25 * step / 4, abs=0.015)
+        graphs.add(counter.frame_count)
+        scheduler.step()
+    assert len(graphs) == 1 and not any("softmax" in graph.code for graph in counter.graphs)
 
 
-def bert():
-    config = BertConfig(vocab_size=9, hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8)
-    return BertModel(config), torch.randint(9, (16, 32)), 4
+class Calling(nn.Module):
+    def __init__(self, call):
+        super().__init__()
+        self.call, self.level, self.layer = call, 0.25, nn.Dropout(0.25, inplace=True)
+
+    def forward(self, x):
+        return self.call(self, x)
 
 
-@pytest.mark.parametrize("make", [alexnet, vit, timm_vit, timm_resnet, bert])
-def test_real_models(make):
-    model, x, active = make()
-    keys, scheduler = list(model.state_dict()), DropoutScheduler(model.train(), "curriculum", 10)
-    assert list(model.state_dict()) == keys and not scheduler.not_covered
-    assert torch.equal(model(x)[0], model(x)[0])  # at step 0 nothing at all is dropped
-    seen = {}
-    for site in scheduler.sites:
-        site.module.register_forward_hook(lambda _, given, y, name=site.name: seen.update({name: (given, y)}))
-    scheduler.step()
-    assert not torch.equal(model(x)[0], model(x)[0])
-    assert sum(site.retain < 1 for site in scheduler.sites) == active
-    for site in scheduler.sites:
-        rate = (1 - site.retain) * (1 - exp(-1))
-        assert getattr(site.module, site.attribute) == pytest.approx(rate)
-        if site.kind and site.name in seen:
-            (given,), y = seen[site.name]
-            assert zeros(y[given != 0]) == pytest.approx(rate, abs=0.04)
+CALLS = {
+    "a literal": lambda self, x: F.dropout(x, 0.25),
+    "keywords": lambda self, x: torch.dropout(input=x, p=self.level, train=self.training),
+    "in place": lambda self, x: (torch.dropout_(x, 0.25, True), x)[1],
+    "a layer as a statement": lambda self, x: (self.layer(x), x)[1],
+    "channels": lambda self, x: F.dropout1d(x, self.level * self.training),
+    "a layer built in forward": lambda self, x: nn.Dropout(0.25)(x),
+    "a rate read from a layer": lambda self, x: F.dropout(x, self.layer.p),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_dropout_is_found_by_what_is_called(call):
+    model = nn.Sequential(nn.Sequential(Calling(CALLS[call])))
+    scheduler = DropoutScheduler(model, linear, 2)
+    for rate in (0, 0.125, 0.25):
+        output = model(torch.ones(200, 100, 2))
+        assert zeros(output) == pytest.approx(rate, abs=0.012) and output.max() == pytest.approx(1 / (1 - rate))
+        scheduler.step()
+    assert not scheduler.not_covered
+
+
+@given(st.floats(0.01, 0.9), st.floats(0, 1), st.integers(1, 3))
+def test_a_call_is_scheduled_once_however_deep_it_lies(rate, strength, depth):
+    model = Calling(lambda self, x: F.dropout(x, rate))
+    for _ in range(depth):
+        inner, model = model, Calling(lambda self, x: self.inner(x))
+        model.inner = inner
+    DropoutScheduler(model, lambda step, horizon: strength, 5)
+    assert model(torch.ones(500)).max() == pytest.approx(1 / (1 - rate * strength))
+
+
+def test_calls_at_different_rates_are_different_sites_and_a_late_one_is_found():
+    model = Calling(lambda self, x: F.dropout(F.dropout(x, 0.1), 0.3) if len(x) > 1 else self.layer(x))
+    scheduler = DropoutScheduler(model, "constant", 100)
+    model(torch.ones(1)), scheduler.set_step(64), model(torch.ones(2))
+    assert scheduler.retain == pytest.approx({"layer": 0.75, "dropout()": 0.9, "dropout()#2": 0.7})
+
+
+@pytest.mark.parametrize("attribute", ["attention_dropout", "drop_rate"])
+def test_retain_reaches_a_rate_of_0_even_behind_a_condition(attribute):
+    model = Calling(lambda self, x: F.dropout(x, getattr(self, attribute)) if getattr(self, attribute) else x)
+    setattr(model, attribute, 0)
+    scheduler = DropoutScheduler(model, "constant", 5, targets=attribute, retain={attribute: 0.75})
+    assert zeros(model(torch.ones(20_000))) == pytest.approx(0.25, abs=0.01)
+    scheduler.remove()
+    assert getattr(model, attribute) == 0
+
+
+def test_targets_reach_through_a_checkpoint_wrapper_and_the_second_pass_drops_the_same():
+    model = nn.Sequential(checkpoint_wrapper(Calling(lambda self, x: F.dropout(x, self.level).square())))
+    DropoutScheduler(model, linear, 2, targets="0.level").step()
+    output = model(x := torch.ones(20_000, requires_grad=True))
+    assert zeros(output) == pytest.approx(0.125, abs=0.01)
+    torch.testing.assert_close(torch.autograd.grad(output.sum(), x)[0], 2 * output)
+
+
+@pytest.mark.parametrize("scheduler_first", [False, True])
+def test_accelerates_mixed_precision_is_kept(scheduler_first):
+    model = Calling(lambda self, x: (F.dropout(x, 0.25), torch.is_autocast_enabled("cpu")))
+    if scheduler_first:
+        DropoutScheduler(model, "constant", 5)
+    AcceleratorState._reset_state(reset_partial_state=True)
+    model = Accelerator(mixed_precision="bf16", cpu=True).prepare(model)
+    AcceleratorState._reset_state(reset_partial_state=True)
+    scheduler = DropoutScheduler(model, "none", 5)
+    output, mixed = model(torch.ones(999))
+    assert mixed and zeros(output) == 0 and list(inspect.signature(model.forward).parameters) == ["x"]
+    scheduler.remove()
+    output, mixed = model(torch.ones(999))
+    assert mixed and zeros(output) > 0
 
 
 def small():
@@ -174,22 +263,36 @@ def test_each_site_ramps_to_its_own_rate_or_to_the_one_given():
         model, {"name": "switch", "at": "1ep"}, 5, steps_per_epoch=1, targets="[12]", retain={"2": 0.6}
     )
     scheduler.step()
-    assert scheduler.retain == pytest.approx({"1.1": 0.75, "2": 0.6}) and model[0].p == 0.1
+    assert scheduler.retain == pytest.approx({"1.1": 0.75, "2": 0.6}) and zeros(
+        model[0](torch.ones(20_000))
+    ) == pytest.approx(0.1, abs=0.01)
     assert "1.1  keeps  75.0%" in repr(scheduler)
 
 
-def test_state_copies_and_undoing():
+def test_state_and_undoing():
     model, other = small(), DropoutScheduler(small(), "curriculum", 10)
     before, scheduler = pickle.dumps(model), DropoutScheduler(model, "curriculum", 10)
-    twin = copy.deepcopy(model)
     scheduler.step(), scheduler.step()
     other.load_state_dict(scheduler.state_dict())
-    assert other.retain == scheduler.retain and zeros(twin[0](torch.ones(999))) == 0
-    assert zeros(pickle.loads(pickle.dumps(model))[0](torch.ones(999))) > 0
-    with pytest.raises(InputError, match="already has"):
-        DropoutScheduler(model, "curriculum", 10)
+    assert other.retain == scheduler.retain and scheduler.strength == pytest.approx(1 - exp(-2))
     scheduler.remove()
-    assert b"cdrop" not in pickle.dumps(model) and repr(model) == repr(pickle.loads(before))
+    assert [list(vars(module)) for module in model.modules()] == [
+        list(vars(module)) for module in pickle.loads(before).modules()
+    ]
+
+
+@pytest.mark.parametrize("again", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model)), lambda model: model])
+def test_a_new_scheduler_takes_over_a_copy_or_the_model_itself_from_the_built_rates(again):
+    def rates(model):
+        return [zeros(model[0](torch.ones(20_000))), zeros(model[1](torch.ones(20_000)))]
+
+    first = DropoutScheduler(model := nn.Sequential(nn.Dropout(0.25), Fused()), "none", 10)
+    assert b"cdrop" not in pickle.dumps(model)
+    twin = again(model)
+    assert rates(twin) == pytest.approx([0, 0] if twin is model else [0.25, 0.25], abs=0.01)
+    DropoutScheduler(twin, linear, 2).step()
+    first.step(), first.remove()
+    assert rates(twin) == pytest.approx([0.125, 0.125], abs=0.01)
 
 
 def test_a_bf16_model_still_drops_one_in_a_thousand():
@@ -198,19 +301,28 @@ def test_a_bf16_model_still_drops_one_in_a_thousand():
     assert zeros(model.bfloat16()(torch.ones(1_000_000).bfloat16())) == pytest.approx(0.001, rel=0.15)
 
 
-def test_what_cannot_be_scheduled_is_listed():
-    class Own(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.token_drop, self.layer, self.depth = 0.1, nn.Dropout(0.1), timm.layers.DropPath(0.1)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_what_cannot_be_scheduled_is_listed(compiled):
+    model = Calling(lambda self, x: self.noise(self.depth(self.layer(x))))
+    model.depth, model.noise = timm.layers.DropPath(0.1), Calling(lambda self, x: x * torch.rand(3))
+    scheduler = DropoutScheduler(model, "curriculum", 5)
+    torch.compile(model, backend="eager", disable=not compiled)(torch.ones(3, 3))
+    assert [text.split()[0] for text in scheduler.not_covered] == ["depth", "noise"]
+    assert "not covered: noise (Calling draws random numbers" in repr(scheduler)
 
-        def forward(self, x):
-            return F.dropout(x, self.token_drop)
 
-    assert [text.split()[0] for text in DropoutScheduler(Own(), "curriculum", 5).not_covered] == [
-        "Own.token_drop",
-        "depth",
-    ]
+@pytest.mark.parametrize(
+    ("call", "options", "message"),
+    [
+        (lambda self, x: x, {}, "never calls its dropout, such as layer"),
+        (lambda self, x: F.dropout(x, 0.0), {"targets": "dropout()"}, "every dropout rate is 0"),
+        (lambda self, x: self.layer(x), {"retain": {"level": 0.5}}, "unknown dropout site 'level'"),
+    ],
+)
+def test_what_only_a_forward_pass_shows_is_said_at_the_first(call, options, message):
+    DropoutScheduler(model := Calling(call), "curriculum", 5, **options)
+    with pytest.raises(InputError, match=message):
+        model(torch.ones(3))
 
 
 @pytest.mark.parametrize(
@@ -228,12 +340,23 @@ def test_what_cannot_be_scheduled_is_listed():
 def test_misuse_is_an_error_that_leaves_the_model_alone(model, options, message):
     with pytest.raises(InputError, match=message):
         DropoutScheduler(model, **{"total_steps": 5} | options)
-    assert b"cdrop" not in pickle.dumps(model)
+    assert not any("forward" in vars(module) for module in model.modules())
 
 
 def test_eval_mode_is_warned_of_at_the_first_step():
     with pytest.warns(UserWarning, match="eval mode"):
         DropoutScheduler(small().eval(), "curriculum", 5).step()
+
+
+@pytest.mark.filterwarnings("error")
+def test_train_forgotten_after_a_validation_is_warned_of_once():
+    scheduler = DropoutScheduler(model := small(), "curriculum", 5)
+    model(torch.ones(2)), scheduler.step()
+    model(torch.ones(2)), model.eval(), scheduler.step()  # this step did drop
+    model(torch.ones(2))
+    with pytest.warns(UserWarning, match="2 of 2 dropout sites, such as 0, are in eval mode"):
+        scheduler.step()
+    scheduler.step()
 
 
 def test_weight_averaging_and_replicas_keep_working():
@@ -243,4 +366,4 @@ def test_weight_averaging_and_replicas_keep_working():
     average.update_parameters(model)
     assert (average.module[1].running_mean == 0).all()
     replica = model[2].attention._replicate_for_data_parallel()
-    assert replica.forward.args[0] is replica
+    assert replica.forward.__self__ is replica

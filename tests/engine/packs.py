@@ -54,6 +54,11 @@ NETWORKS = {
     "mlp-batch-norm": lambda: nn.Sequential(Centre(), *MODELS["mlp"](TASK, 2, 24, "elu", batch_norm="after")),
     "cnn": lambda: MODELS["small-cnn"](TASK, [6, 5], "selu"),
 }
+VIT_RETAIN = {"input": 0.9, "attention": 0.75, "fc": 0.8, "path": 0.7}
+
+
+def vit():
+    return MODELS["vit"](Task(TASK.shape, TASK.classes, VIT_RETAIN), depth=2, width=16, heads=2)
 
 
 def member(make, seed=0, schedule="curriculum", optimizer=ADAM, steps=STEPS):
