@@ -33,6 +33,12 @@ class Chunk(NamedTuple):
     targets: Tensor
 
 
+def _per_run_as_laid_out(inputs: Tensor, rows: Tensor | None) -> Tensor:
+    """`index_select` alone would undo a channels-last layout."""
+    order = [0, *sorted(range(1, inputs.ndim), key=inputs.stride().__getitem__, reverse=True)]
+    return per_run(inputs.permute(order), rows).permute([order.index(axis) for axis in range(inputs.ndim)])
+
+
 class Batches:
     """An epoch is the full batches of a fresh permutation; the few examples left over differ from epoch to epoch."""
 
@@ -65,7 +71,7 @@ class Batches:
         if self._augment:
             (bits,) = self._bits.at(source.counters, clock)
             stored = self._augment(stored, bits.reshape(len(chosen), -1))
-        inputs = self.read(per_run(stored.unflatten(0, (-1, self._size)), source.seed_rows))
+        inputs = _per_run_as_laid_out(self.read(stored.unflatten(0, (-1, self._size))), source.seed_rows)
         return inputs, per_run(targets.unflatten(0, (-1, self._size)), source.seed_rows)
 
     def chunks(self, split: Split, most: int) -> list[Chunk]:

@@ -1,5 +1,6 @@
 """Everything that the engine takes from outside torch's public interface. It trains, more slowly, without any of it."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -53,4 +54,5 @@ def compile_into(path: Path, graph: fx.GraphModule, inputs: Sequence[Tensor]) ->
 def load_compiled(path: Path) -> Callable[..., Any]:
     from torch._inductor import CompiledArtifact  # type: ignore[attr-defined]
 
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns of a missing GPU
     return CompiledArtifact.load(path=str(path), format="binary")

@@ -21,6 +21,8 @@ class Classification(Objective):
         return (len(self.classes),)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if outputs.is_cpu:  # a few classes do not fill a CPU's vectors, and the batch does
+            return F.cross_entropy(outputs.float().movedim(2, 1), targets, reduction="none")
         return F.cross_entropy(outputs.flatten(0, 1).float(), targets.flatten(), reduction="none").view(targets.shape)
 
     def scores(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -60,6 +60,15 @@ class PackPlan:
         found = self.runs[0].network.survey
         return len(self.runs) * (found.parameters + found.activations * self.runs[0].settings.train.batch_size)
 
+    @property
+    def rough_seconds(self) -> float:
+        """A guess at its time on one core, good enough to weigh packs against each other."""
+        run = self.runs[0]
+        found, batch = run.network.survey, run.settings.train.batch_size
+        example = found.parameters * 2e-11 + found.activations * (5e-9 if found.convolutional else 1e-9)
+        examples = run.horizon.steps * (batch + (run.data.test + run.data.val) / run.eval_every / 3)
+        return run.horizon.steps * 1e-3 + len(self.runs) * examples * example
+
     def split(self, count: int) -> list["PackPlan"]:
         edges = [len(self.runs) * part // count for part in range(count + 1)]
         return [replace(self, runs=self.runs[start:end]) for start, end in pairwise(edges) if end > start]

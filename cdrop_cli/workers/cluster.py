@@ -118,7 +118,7 @@ class Cluster:
 
     def check(self, environment: Environment, runs: Sequence[Run]) -> None:
         """Refuse to start unless every worker has this cdrop, these plugins and these data."""
-        distinct = {(run.data.fingerprint, run.network.spec.name): run for run in runs}
+        distinct = {(run.data.fingerprint, run.network.spec.name, run.network.loaded): run for run in runs}
         self._on_every_worker(_mismatch, environment, list(distinct.values()))
 
     @property

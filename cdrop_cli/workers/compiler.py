@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import torch
+from filelock import FileLock
 
 from cdrop_cli.base.errors import describe
 from cdrop_cli.engine.fast.programs import compile_program
@@ -78,7 +79,9 @@ def _compile(orders: Sequence[Order], environment: Environment, device: str) -> 
             pack = assemble(own[0].plan, *environment.enter(own[0].plan.runs[0]), device)
             for order in own:
                 order.path.parent.mkdir(parents=True, exist_ok=True)
-                compile_program(pack.lanes[order.lane], order.program, order.path)
+                with FileLock(order.path.with_suffix(".lock")):  # another worker may be at it
+                    if not order.path.exists():
+                        compile_program(pack.lanes[order.lane], order.program, order.path)
 
 
 if __name__ == "__main__":

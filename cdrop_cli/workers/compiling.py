@@ -1,6 +1,7 @@
 """Deciding whether a job's packs are worth compiling, and moving them to their compiled programs when those are ready.
 
-Compiling happens beside the training, so what a job pays for it is only the time to load the programs and check them.
+On a GPU compiling happens beside the training, so a job pays only for loading the programs and checking them. On a CPU
+there is no core to spare, and a resumed run must round as before: there the plan alone decides, and training waits.
 """
 
 import os
@@ -31,6 +32,8 @@ _SHARE_SAVED = 0.35
 """Of a captured step's time, by compiling it: less than any measured network gains."""
 _IMPORT_SECONDS, _LOAD_SECONDS, _CHECK_SECONDS, _COMPILE_SECONDS = 5.0, 1.0, 0.3, 25.0
 _COMPILER_BYTES = 2 << 30
+# On a CPU, compiling takes about 40 s and saves a quarter of the time of a small dense network, and nothing of others.
+_CPU_WORTH_SECONDS, _CPU_MOST_PARAMETERS, _CPU_MOST_ACTIVATIONS = 200.0, 500_000, 20_000
 
 
 def compile_policy() -> str:
@@ -52,7 +55,14 @@ def _loaded(path: Path) -> Flat:
 def _orders(plan: PackPlan, pack: Pack) -> list[Order]:
     """A file is named by all that decides its code, which leaves out seeds, schedules, rates and the run's length."""
     run, device = plan.runs[0], pack.training.device
-    machine = [source_digest("cdrop_cli"), torch.__version__, str(device), device_name(device), plan.threads]
+    machine: list[object] = [
+        source_digest("cdrop_cli"),
+        torch.__version__,
+        str(device),
+        device_name(device),
+        plan.threads,
+    ]
+    machine.append(torch.backends.cpu.get_cpu_capability())
     model = [run.network.structure, run.network.source, run.network.loaded, plan.precision]
     data = [run.data.score.loss, run.data.moments, run.settings.augment]
     return [
@@ -60,6 +70,12 @@ def _orders(plan: PackPlan, pack: Pack) -> list[Order]:
         for index, lane in enumerate(pack.lanes)
         for program, signature in signatures(lane).items()
     ]
+
+
+def _repays_on_a_cpu(plan: PackPlan) -> bool:
+    found = plan.runs[0].network.survey
+    is_small = found.parameters <= _CPU_MOST_PARAMETERS and found.activations <= _CPU_MOST_ACTIVATIONS
+    return plan.kind == "cpu" and is_small and not found.convolutional and plan.rough_seconds > _CPU_WORTH_SECONDS
 
 
 @dataclass(frozen=True)
@@ -81,8 +97,9 @@ class Compilation:
     def __init__(
         self, packs: Sequence[tuple[PackPlan, Pack]], environment: Environment, to_come: Mapping[str, float]
     ) -> None:
-        self._environment, self._to_come, self._policy = environment, to_come, compile_policy()
-        self._packs = packs
+        self._packs, self._environment, self._to_come, self._policy = packs, environment, to_come, compile_policy()
+        if self._policy == "auto" and _repays_on_a_cpu(packs[0][0]):
+            self._policy = "always"
         self._waiting = [_Candidate(plan, pack, _orders(plan, pack)) for plan, pack in packs if self._may_compile(pack)]
         self._compilers: list[Compiler] | None = None
         self._began, self._steps_then = time.monotonic(), self._steps_done()
@@ -133,14 +150,15 @@ class Compilation:
         missing = {order.path: order for each in self._waiting for order in each.orders if not order.path.exists()}
         orders, cores = list(missing.values()), cpu_count()
         device = self._packs[0][1].training.device
-        count = min(len(orders), max(1, cores - 2))
+        count = min(len(orders), max(1, cores - 2) if device.type == "cuda" else 1)
         if orders and device.type == "cuda":
             each = _COMPILER_BYTES + max(order.plan.memory for order in orders)
             count = min(count, torch.cuda.mem_get_info(device)[0] // each)
         if not count or not self._repays(after_seconds=_COMPILE_SECONDS * ceil(len(orders) / count)):
             return []
+        threads = min(4, max(1, cores // count)) if device.type == "cuda" else 1
         shares = [orders[len(orders) * part // count : len(orders) * (part + 1) // count] for part in range(count)]
-        return [Compiler(share, self._environment, str(device), min(4, max(1, cores // count))) for share in shares]
+        return [Compiler(share, self._environment, str(device), threads) for share in shares]
 
     def _finish(self, compilers: Sequence[Compiler]) -> None:
         if fault := next(filter(None, (compiler.fault for compiler in compilers)), None):

@@ -98,6 +98,7 @@ class _Underway:
         self._all_diverged = all(diverged_at[index] for index in self._wanted.values())
 
     def advance(self) -> None:
+        self.saver.start_clock()
         if time.monotonic() >= self._next_save:
             self.save()
         self.pack.step(self._stride)

@@ -27,20 +27,11 @@ class Progress:
     """What goes on beside the training, if anything."""
 
 
-def rough_seconds(pack: PackPlan) -> float:
-    """A guess at a pack's time on one core, good enough to weigh packs against each other."""
-    run = pack.runs[0]
-    found, batch = run.network.survey, run.settings.train.batch_size
-    example = found.parameters * 2e-11 + found.activations * (5e-9 if found.convolutional else 1e-9)
-    examples = run.horizon.steps * (batch + (run.data.test + run.data.val) / run.eval_every / 3)
-    return run.horizon.steps * 1e-3 + len(pack.runs) * examples * example
-
-
 class Tracker:
     def __init__(self, packs: Sequence[PackPlan], wanted: set[str], show: Callable[[Progress], None]) -> None:
         self._show = show
         self._cost = {
-            run.id: rough_seconds(pack) / len(pack.runs) for pack in packs for run in pack.runs if run.id in wanted
+            run.id: pack.rough_seconds / len(pack.runs) for pack in packs for run in pack.runs if run.id in wanted
         }
         self._total = sum(self._cost.values())
         self._runs, self._spent = len(self._cost), 0.0

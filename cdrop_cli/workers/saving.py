@@ -17,13 +17,17 @@ class Saver:
         """`folders` is by row of the pack. A cluster's worker that does not see them saves nothing."""
         self._folders = folders if all(folder.is_dir() for folder in folders.values()) else {}
         self._pack, self._note = pack, pack.notes.append
-        self._began = time.monotonic()
+        self._began: float | None = None
+        self._seconds_before = 0.0
         self.saved_step = 0
+
+    def start_clock(self) -> None:
+        self._began = self._began or time.monotonic()
 
     @property
     def seconds(self) -> float:
-        """Time spent on this pack, before a resumption too."""
-        return time.monotonic() - self._began
+        """Time spent training this pack, before a resumption too."""
+        return self._seconds_before + (time.monotonic() - self._began if self._began else 0)
 
     def save(self, step: int) -> bool:
         if not self._folders or step == self.saved_step:
@@ -59,7 +63,7 @@ class Saver:
             for row, arrays in stored.items():
                 for name, tensor in self._pack.of_run(row).items():
                     tensor.copy_(torch.tensor(arrays[name]))
-            self._began -= max(float(arrays["seconds"]) for arrays in stored.values())
+            self._seconds_before = max(float(arrays["seconds"]) for arrays in stored.values())
             self.saved_step = step
             break
         return self.saved_step

@@ -21,7 +21,7 @@ from cdrop_cli.workers.dispatch import Dispatcher
 from cdrop_cli.workers.environment import Environment, remember
 from cdrop_cli.workers.estimate import estimate_seconds
 from cdrop_cli.workers.local import Inline, Processes, Workers
-from cdrop_cli.workers.progress import Progress, Tracker, rough_seconds
+from cdrop_cli.workers.progress import Progress, Tracker
 from cdrop_cli.workers.signals import deferred_signals
 
 if TYPE_CHECKING:
@@ -108,6 +108,6 @@ class Sweep:
                 self._disconnect()
 
     def _workers(self, packs: Sequence[PackPlan]) -> Workers:
-        brief = sum(map(rough_seconds, packs)) < _WORTH_A_PROCESS_SECONDS
+        brief = sum(pack.rough_seconds for pack in packs) < _WORTH_A_PROCESS_SECONDS
         devices = self.machine.slots[: 1 if brief else width(packs, self.machine)]
         return self._cluster or (Processes(devices) if len(devices) > 1 else Inline(devices[0]))

@@ -63,7 +63,29 @@ def _batch_norm(
     return y.movedim(-1, 1).to(input.dtype)
 
 
-_REWRITES: dict[object, Callable[..., Tensor]] = {F.conv2d: _convolution, F.batch_norm: _batch_norm}
+def _widened(tensor: Tensor) -> Tensor:
+    """Inductor has no vector code for int16 on a CPU. `as_strided` makes it convert in a loop of its own."""
+    if tensor.dtype != torch.int16 or not tensor.is_cpu:
+        return tensor
+    wide = tensor.to(torch.int32)
+    return wide.as_strided(wide.shape, wide.stride())
+
+
+def _view(tensor: Tensor, *shape: Any, **named: Any) -> Tensor:
+    viewed = tensor.view(*shape, **named)
+    return viewed if viewed.dtype == tensor.dtype else _widened(viewed)
+
+
+def _at_most(tensor: Tensor, limit: Any) -> Tensor:
+    return tensor <= (_widened(limit) if isinstance(limit, Tensor) else limit)
+
+
+_REWRITES: dict[object, Callable[..., Tensor]] = {
+    F.conv2d: _convolution,
+    F.batch_norm: _batch_norm,
+    Tensor.view: _view,
+    Tensor.le: _at_most,
+}
 
 
 class Lowered(TorchFunctionMode):

@@ -74,16 +74,17 @@ def signatures(lane: Lane) -> dict[str, str]:
 
 def _lift_constants(graph: fx.GraphModule) -> list[Tensor]:
     """Make the first inputs of the tensors that the function closes over, which a compiled file does not hold."""
-    first, constants = next(iter(graph.graph.nodes)), {}
+    first, constants, targets = next(iter(graph.graph.nodes)), list[Tensor](), set()
     for node in graph.graph.find_nodes(op="get_attr"):
         with graph.graph.inserting_before(first):
             node.replace_all_uses_with(graph.graph.placeholder(f"constant_{len(constants)}"))
-        constants[node.name] = node.target, getattr(graph, node.target)
+        constants.append(getattr(graph, node.target).clone())
+        targets.add(node.target)
         graph.graph.erase_node(node)
-    for target in {target for target, _ in constants.values()}:
+    for target in targets:
         delattr(graph, target)
     graph.recompile()
-    return [tensor.clone() for _, tensor in constants.values()]
+    return constants
 
 
 def compile_program(lane: Lane, name: str, path: Path) -> None:
