@@ -188,4 +188,6 @@ class Watch(TorchFunctionMode):
                 args = (*args[:at], Settled(self._dropper(rate, "dropout()").recurrent_rate(rate)), *args[at + 1 :])
         elif func in _RANDOM:
             note_draw(self.caller.token)
+        elif func is Tensor.unflatten and torch.compiler.is_compiling():  # torch 2.11 cannot trace it under a mode
+            func = torch.unflatten
         return func(*args, **kwargs)

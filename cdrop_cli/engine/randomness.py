@@ -35,19 +35,21 @@ def at_step(counters: Tensor, clock: Tensor) -> Tensor:
 
 
 def _hashed(state: Tensor) -> Tensor:
-    """Four int16 values from each counter, which is overwritten."""
+    """A random word in the place of each counter."""
     for shift, multiplier in _ROUNDS:
         state ^= (state >> shift).bitwise_and_((1 << 64 - shift) - 1)  # torch shifts the sign in
         if multiplier:
             state *= multiplier
-    return state.view(torch.int16)
+    return state
 
 
 def bits_from(counter: Tensor, first_word: int, count: int) -> Tensor:
     """Part of a purpose's bits, given only its first counter at this step."""
     words = torch.arange(first_word, first_word + -(-count // 4), device=counter.device)
     # counter + words·GAMMA. Inductor takes a range times a constant for an index, which may not overflow.
-    return _hashed((counter * _signed(pow(_GAMMA, -1, 2**64)) + words) * _signed(_GAMMA))[:count]
+    state = _hashed((counter * _signed(pow(_GAMMA, -1, 2**64)) + words) * _signed(_GAMMA))
+    # A view as int16, which vmap cannot take in every release of torch.
+    return torch.stack([(state >> shift).to(torch.int16) for shift in (0, 16, 32, 48)], -1).flatten()[:count]
 
 
 class Seeds:
@@ -84,7 +86,7 @@ class Bits:
 
     def at(self, counters: Tensor, clock: Tensor) -> list[Tensor]:
         """One tensor of seeds × count for each purpose."""
-        bits = _hashed(at_step(counters, clock))
+        bits = _hashed(at_step(counters, clock)).view(torch.int16)
         return [bits[:, span] for span in self._spans]
 
 
