@@ -72,9 +72,7 @@ def _split_lines(found: Findings) -> list[str]:
     if found.exclude:
         lines.append(f"exclude: {json.dumps(found.exclude)}  # these look like masks or thumbnails of other files")
     if found.kind == "folder":
-        lines.append(
-            r"# group: 'patient\d+'  # keeps files whose names share this on one side; `folder` for a folder each"
-        )
+        lines.append(r"# group: 'patient\d+'  # keeps a patient or a scene on one side; `folder` if each has its own")
     if not found.has_test and sum(found.counts) < _FEW:
         lines.append(f"folds: {_FOLDS}  # tests every image once; test_size: 20% is quicker, but less sure")
     elif not found.has_test:

@@ -75,6 +75,7 @@ def with_value(document: Document, key: str, value: Any) -> Document:
     renames = "name" in new and old_name and normal_name(str(new["name"])) != normal_name(str(old_name))
     if (section in NAMED and renames) or (key == "schedule" and "name" in new):
         old = {name: old[name] for name in NAMED[section] if option and name in old}
+    # A null leaves its rival alone, except that a run has one length, whose default it restores.
     displaced = {_RIVALS.get(f"{section}.{name}") for name in new if new[name] is not None or section == "train"}
     old = {name: kept for name, kept in old.items() if name not in displaced}
     merged = {name: kept for name, kept in {**old, **new}.items() if kept is not None}

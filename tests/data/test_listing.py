@@ -41,7 +41,7 @@ def test_a_class_in_another_format_is_read(suffix, form):
     assert_clean()
 
 
-@pytest.mark.parametrize(("name", "pattern"), [("0.svg", "d"), ("0.nii.gz", "d"), ("0.HEIC", "*.HEIC")])
+@pytest.mark.parametrize(("name", "pattern"), [("0.svg", "d"), ("0.nii.gz", "d"), ("0.mat", "d"), ("0.HEIC", "*.HEIC")])
 def test_a_class_that_cannot_be_read_never_vanishes(name, pattern):
     write()
     Path("set/d").mkdir()

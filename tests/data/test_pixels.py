@@ -32,7 +32,7 @@ def with_pixel(images, where, value):
     return images
 
 
-def write_deep_colour(path, pixels, **_):
+def write_deep_colour(path, pixels):
     """Pillow cannot write a PNG of 48 bits."""
 
     def chunk(kind, body):
@@ -44,6 +44,15 @@ def write_deep_colour(path, pixels, **_):
     Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
 
 
+def write_deep_colour_tiff(path, pixels):
+    """Nor such a TIFF. This one is compressed, as most are, so libtiff decodes it."""
+    strip = zlib.compress(np.repeat(pixels, 3).astype("<u2").tobytes())
+    tags = {256: 8, 257: 8, 258: 16, 259: 8, 262: 2, 273: 122, 277: 3, 278: 8, 279: len(strip)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + strip)
+
+
 WIDE = X.astype(np.uint16)
 FILES = {
     "7 bits of 16": (put, "tif", WIDE // 2),
@@ -51,6 +60,7 @@ FILES = {
     "on a high floor": (put, "png", WIDE + 30_000),
     "a hot pixel in each": (put, "tif", with_pixel(WIDE, slice(None), 65_535)),
     "9 bits of 48": (write_deep_colour, "png", WIDE * 2),
+    "8 bits of 48": (write_deep_colour_tiff, "tif", WIDE),
     "faint floats": (put, "tif", X.astype(np.float32) / 255e3),
     "signed": (put, "tif", X.astype(np.int32) * 4 - 1000),
     "3 bits of 8": (put, "png", X // 32),

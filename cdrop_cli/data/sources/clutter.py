@@ -12,7 +12,7 @@ _IMAGES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".
 _IMAGES |= {".tif", ".tiff", ".jp2", ".j2k", ".jpf", ".jpx", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".tga", ".pcx"}
 _UNREADABLE = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".dcm", ".exr"}
 _DOCUMENTS = {".txt", ".md", ".json", ".xml", ".xmp", ".csv", ".tsv", ".yaml", ".yml", ".ini", ".db", ".log", ".html"}
-_DOCUMENTS |= {".py", ".pyc", ".ipynb", ".mat", ".lock", ".ico", ".safetensors"}
+_DOCUMENTS |= {".py", ".pyc", ".ipynb", ".lock", ".ico", ".safetensors"}
 _SNIFFED = ("JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP", "JPEG2000", "PPM", "QOI", "SGI", "SUN", "PSD", "DDS", "FITS")
 _OF_SYSTEMS = {"__macosx", "@eadir", "@__thumb", "@recycle", "@recently-snapshot", "#recycle", "#snapshot"}
 _OF_SYSTEMS |= {"$recycle.bin", "system volume information", "lost+found"}
@@ -43,6 +43,10 @@ def is_document(path: Path) -> bool:
     return path.suffix.lower() in _DOCUMENTS
 
 
+def has_image_suffix(path: Path) -> bool:
+    return path.suffix.lower() in _IMAGES
+
+
 def is_image(path: Path) -> bool:
     """By its suffix or, where that says nothing, by its first bytes."""
     suffix = path.suffix.lower()
@@ -51,8 +55,10 @@ def is_image(path: Path) -> bool:
             f"the image {path} cannot be read; convert {path.suffix} files to JPEG or PNG, "
             f"or add exclude: ['*{path.suffix}'] to the recipe's dataset"
         )
-    if suffix in _IMAGES or suffix in _DOCUMENTS or not path.is_file():
-        return suffix in _IMAGES
+    if has_image_suffix(path):
+        return True
+    if is_document(path) or not path.is_file():
+        return False
     try:
         with Image.open(path, formats=_SNIFFED):
             return True

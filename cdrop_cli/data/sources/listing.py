@@ -80,6 +80,10 @@ class Listing:
                     f"{path} has files, such as {unknown[0].name}, but no image that can be read; convert them to "
                     f"JPEG or PNG or, if it is not a class, add exclude: ['{name}'] to the recipe's dataset"
                 )
+            else:
+                log.info("Ignoring %s, which has no images.", path)
+        if found and (loose := [path for _, path, _ in self._entries(folder) if clutter.has_image_suffix(path)]):
+            log.info("Ignoring %s images that are in no class folder, such as %s.", len(loose), loose[0])
         return found
 
     def _has_class_folders(self, folder: Path) -> bool:
