@@ -27,7 +27,40 @@ from benchmarks.workloads import EVAL_EVERY, Workload
 _CNNS = {"cnn1": ([32, 48], 2, [2048, 1024]), "cnn2": ([96, 128, 256], 3, [2048, 2048])}
 
 
-def network(model: dict[str, Any], channels: int, side: int) -> nn.Sequential:
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.looks, self.drop = heads, nn.Dropout(0.1), nn.Dropout(0.1)
+        self.norm, self.qkv, self.out = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width), nn.Dropout(0.1)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.qkv(self.norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        seen = F.scaled_dot_product_attention(query, key, value, dropout_p=self.looks.p if self.training else 0.0)
+        x = x + self.drop(self.out(seen.transpose(1, 2).flatten(2)))
+        return x + self.mlp(x)
+
+
+class _Vit(nn.Module):
+    """On patches of 4×4 pixels, with torch's fused attention."""
+
+    def __init__(self, channels: int, side: int, depth: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.embed = nn.Linear(16 * channels, width)
+        self.places = nn.Parameter(0.02 * torch.randn((side // 4) ** 2, width))
+        self.blocks = nn.Sequential(*(_Block(width, heads) for _ in range(depth)), nn.LayerNorm(width))
+        self.head = nn.Linear(width, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        patches = x.unflatten(3, (-1, 4)).unflatten(2, (-1, 4)).permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2)
+        return self.head(self.blocks(self.embed(patches) + self.places).mean(1))
+
+
+def network(model: dict[str, Any], channels: int, side: int) -> nn.Module:
+    if model["name"] == "vit":
+        return _Vit(channels, side, model["depth"], model["width"], model["heads"])
     if model["name"] == "mlp":
         maps, window, dense = [], 0, [model["width"]] * model["depth"]
     else:

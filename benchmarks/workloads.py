@@ -23,7 +23,6 @@ class Workload:
     batch_size: int = 128
     optimizer: dict[str, Any] = field(default_factory=lambda: {"name": "adam", "lr": 1e-4})
     precision: str = "auto"
-    retain: dict[str, float] = field(default_factory=dict)
 
     def on(self, device: str) -> "Workload":
         return self if device == "cpu" else replace(self, seeds=self.on_gpu[0], steps=self.on_gpu[1])
@@ -33,7 +32,6 @@ class Workload:
         return {
             "dataset": {"name": "npz", "path": str(data)},
             "model": self.model,
-            "retain": self.retain,
             "optimizer": self.optimizer,
             "train": train | {"precision": self.precision},
             "sweep": {"seeds": self.seeds},
@@ -51,6 +49,7 @@ MAIN = {
     "small-cnn": Workload("Small CNN [10, 10]", {"name": "small-cnn", "maps": [10, 10]}, steps=400, on_gpu=(2, 3000)),
     "cnn1": Workload("CNN-1, MNIST", {"name": "cnn1"}),
     "cnn2": Workload("CNN-2, SVHN", {"name": "cnn2"}, data="svhn", steps=100, on_gpu=(2, 500)),
+    "vit": Workload("ViT 4×128", {"name": "vit", "depth": 4, "width": 128, "heads": 4}, "svhn", 100, on_gpu=(2, 500)),
 }
 EXTRA = {
     "batch-32": Workload("MLP 3×512, batch 32", _MEDIUM, steps=400, seeds=3, batch_size=32),

@@ -82,7 +82,8 @@ class History:
         count = int(self.carried["evaluations"][run])
         loss, test, val, val_loss = self.carried["curves"][run, :count].cpu().double().T.round(decimals=6).tolist()
         curves = Curves(step=self._steps[:count], loss=loss, test=test)
-        curves.steps_per_epoch = len(self._data.train) // self._training.batch_size
+        own_epoch = len(self._data.train) // self._training.batch_size
+        curves.steps_per_epoch = self._training.horizon.steps_per_epoch or own_epoch  # folds share the shortest
         if self._validates:
             curves.val, curves.val_loss = val, val_loss
         if count == len(self._steps):
