@@ -1,5 +1,6 @@
 """What `DropoutScheduler` and augmentation cost, each beside the step without it."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -32,17 +33,31 @@ def _side_by_side(steps: list[partial[Tensor]], repeats: int) -> list[float]:
 def scheduler_ms(model: dict[str, object], batch_size: int, device: str) -> list[float]:
     """An eager fp32 step with fixed `nn.Dropout`, and with the scheduler."""
     images, labels = torch.rand(batch_size, 1, 28, 28, device=device), torch.randint(10, (batch_size,), device=device)
+    nets = [network(model, 1, 28).to(device) for _ in range(2)]
+    return _without_and_with_scheduler(nets, lambda net: F.cross_entropy(net(images), labels))
 
+
+def bert_scheduler_ms(device: str) -> list[float]:
+    """The same for a BERT of 4 layers and width 128, on 16 sequences of 64 tokens."""
+    from transformers import BertConfig, BertForSequenceClassification
+
+    sizes = {"hidden_size": 128, "num_hidden_layers": 4, "num_attention_heads": 4, "intermediate_size": 512}
+    tokens, labels = torch.randint(1000, (16, 64), device=device), torch.randint(2, (16,), device=device)
+    nets = [BertForSequenceClassification(BertConfig(vocab_size=1000, **sizes)).to(device) for _ in range(2)]
+    return _without_and_with_scheduler(nets, lambda net: net(tokens, labels=labels).loss)
+
+
+def _without_and_with_scheduler(nets: Sequence[nn.Module], loss_of: Callable[[nn.Module], Tensor]) -> list[float]:
     def step(net: nn.Module, optimizer: torch.optim.Optimizer, scheduler: DropoutScheduler | None) -> Tensor:
         optimizer.zero_grad()
-        (loss := F.cross_entropy(net(images), labels)).backward()
+        (loss := loss_of(net)).backward()
         optimizer.step()
         if scheduler:
             scheduler.step()
         return loss
 
-    nets = [network(model, 1, 28).to(device) for _ in range(2)]
-    schedulers = [None, DropoutScheduler(nets[1], "curriculum", total_steps=100)]
+    # Never at strength 0, where the scheduler would be timed on a step that drops nothing.
+    schedulers = [None, DropoutScheduler(nets[1], lambda step, horizon: 0.5 + step / 200, total_steps=100)]
     optimizers = [torch.optim.Adam(net.parameters(), 1e-4, fused=True) for net in nets]
     return _side_by_side([partial(step, *parts) for parts in zip(nets, optimizers, schedulers, strict=True)], 10)
 

@@ -150,8 +150,8 @@ def test_a_borrowed_transformer_is_stacked_and_its_attention_follows_the_schedul
 @pytest.mark.parametrize(
     ("line", "retain", "message"),
     [
-        ("x = self.first(inputs.flatten(1))", {}, "no dropout layer for a schedule to act on"),
-        ("x = self.first(inputs.flatten(1))", {"drop": 0.5}, "no dropout layer for a schedule to act on"),
+        ("x = self.first(inputs.flatten(1))", {}, "does not use what its dropout returns"),
+        ("pass", {"drop": 1}, "never calls its dropout idle"),
         ("pass", {"idle": 0.5}, "never calls the dropout that 'idle' names"),
     ],
 )

@@ -1,5 +1,6 @@
 """Watching what one module calls, and handing each call that drops to a `Dropper`."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -121,14 +122,16 @@ class Caller:
         droppers: one for each holder, then one for each of `FUNCTIONS`.
     """
 
-    def __init__(self, name: str, holders: Sequence[tuple[nn.Module, str]], droppers: Sequence[Dropper]) -> None:
-        self.name, self.holders, self.droppers = name, holders, droppers
+    def __init__(
+        self, name: str, cls: str, holders: Sequence[tuple[nn.Module, str]], droppers: Sequence[Dropper]
+    ) -> None:
+        self.name, self.cls, self.holders, self.droppers = name, cls, holders, droppers
         self.ran = self.drops = False
         self.draws = False
         """Whether it, or a module inside it, draws random numbers in another way."""
         # torch.compile ties a graph to any other object that it is shown, and like blocks could then not share one.
         self.token = torch.empty(0, device="cpu")
-        vars(self.token)["caller"] = self
+        vars(self.token)["caller"] = weakref.proxy(self)
 
 
 def place_of(token: Tensor, rate: float, function: str, note: bool) -> int:

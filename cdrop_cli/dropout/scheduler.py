@@ -120,19 +120,24 @@ class DropoutScheduler:
         _require_matches(possible, list(self._retain), "retain", _names(targets))
         if not self._has_run and len(possible) > len(targets):
             return
-        used = set(takeover.seen) | unseen
         dropping = [site for site, target in targets.items() if target < 1]
         if not dropping:
             cause = "every dropout rate is 0; give a rate with retain={'*': 0.9}" if targets else "found no dropout"
-        elif whole_pass and not used.intersection(dropping) and self._is_training(dropping):
+        elif whole_pass and self._are_passed_over(dropping, unseen):
             cause = f"the model never calls its dropout, such as {dropping[0].name}"
         else:
             return
         others = f" Not covered: {some_of(self.not_covered)}." if self.not_covered else ""
         raise InputError(f"nothing to schedule: {cause}.{others}")
 
-    def _is_training(self, sites: Sequence[Site]) -> bool:
-        return all(self._takeover.declared.get(site.name, self._takeover.model).training for site in sites)
+    def _are_passed_over(self, sites: Sequence[Site], unseen: set[Site]) -> bool:
+        """Whether each is a layer of a module that has run without it. Other parts may yet be called from outside."""
+        held = {dropper.site for caller in self._takeover.callers if caller.ran for dropper in caller.droppers}
+        idle = held - unseen - set(self._takeover.seen)
+        return all(site in idle and self._is_training(site) for site in sites)
+
+    def _is_training(self, site: Site) -> bool:
+        return self._takeover.declared.get(site.name, self._takeover.model).training
 
     def _after_forward(self, whole_pass: bool = True) -> None:
         if not self._has_run:
@@ -162,7 +167,7 @@ class DropoutScheduler:
         if model.training and all(layer.training for layer in self._takeover.declared.values()):
             return
         sites = [site for site, target in self._targets().items() if target < 1]
-        if idle := [site.name for site in sites if not self._is_training([site])]:
+        if idle := [site.name for site in sites if not self._is_training(site)]:
             which = f"{len(idle)} of {len(sites)} dropout sites, such as {idle[0]}, are in eval mode and drop nothing"
         elif not sites and self._ramps:
             which = "the model is in eval mode and drops nothing"

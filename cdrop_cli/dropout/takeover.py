@@ -5,12 +5,15 @@ run in training without dropping. The model's classes, hooks, rates and `state_d
 or a pickle of it is the model as it was built.
 """
 
+import pickle
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial, update_wrapper
 from types import MethodType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -51,11 +54,15 @@ class _CallerTap(_Tap):
     caller: Caller
     quiet: tuple[str, ...] = ()
     """The methods that were seen to drop nothing."""
+    generators: object = None
 
     def watches(self, module: nn.Module, method: str) -> bool:
         # A graph pays for a watch only while it is traced, and must not depend on what has been seen so far.
-        is_needed = torch.compiler.is_compiling() or method not in self.quiet
-        return is_needed and (module.training or self.owner.in_evaluation)
+        if torch.compiler.is_compiling():
+            return module.training
+        if module.training and not self.caller.ran and method == _whole_pass(module):
+            self.generators = other_generators()
+        return method not in self.quiet and (module.training or self.owner.in_evaluation)
 
     def has_run(self, module: nn.Module, method: str) -> None:
         if torch.compiler.is_compiling() or not module.training:
@@ -63,10 +70,21 @@ class _CallerTap(_Tap):
         # A compiled part inside it would be compiled again for the change in what watches it.
         if not self.caller.drops and not any(map(_is_compiled, module.modules())):
             self.quiet += (method,)
-        if method == "forward":
+        if not self.caller.ran and method == _whole_pass(module):
+            self.caller.draws |= self.generators != other_generators()
             self.caller.ran = True
             if module is self.owner.model:
                 self.owner.after_forward()
+
+
+def other_generators() -> object:
+    """The states of Python's and NumPy's global generators, whose use no watch can see."""
+    return random.getstate(), pickle.dumps(np.random.get_state())
+
+
+def _whole_pass(module: nn.Module) -> str:
+    """A Lightning module's `forward` may be only part of what it trains."""
+    return "training_step" if hasattr(type(module), "training_step") else "forward"
 
 
 def _is_compiled(module: nn.Module) -> bool:
@@ -158,7 +176,7 @@ class Takeover:
 
     Args:
         in_evaluation: also take the calls that a module makes in eval mode.
-        after_forward: called after an uncompiled training pass of the whole model that was watched.
+        after_forward: called after the first uncompiled training pass of the whole model.
     """
 
     def __init__(
@@ -199,7 +217,7 @@ class Takeover:
         holders = [(module, name) for name in rates_in(module)]
         holders += [(child, name) for child in module.children() if (name := declared_rate(child))]
         members = [*holders, *((module, function) for function in FUNCTIONS)]
-        caller = Caller(self._paths[module], holders, [self._dropper(*member) for member in members])
+        caller = Caller(self._paths[module], type(module).__name__, holders, [self._dropper(*each) for each in members])
         return _CallerTap(self, caller)
 
     def attach(self) -> "Takeover":
@@ -220,6 +238,7 @@ class Takeover:
         for module, tap in self._taps.items():
             if vars(module).get(_TAP) is tap:
                 _uninstall(module)
+        self._taps = {}  # they refer to this object, which would keep the model alive
 
     def watch_again(self) -> None:
         """For dropout on a path that earlier passes did not take."""
@@ -235,11 +254,7 @@ class Takeover:
     @property
     def other_randomness(self) -> list[str]:
         """The innermost modules that were seen to draw random numbers which no site accounts for."""
-        drawing = {
-            tap.caller.name: type(module).__name__
-            for module, tap in self._taps.items()
-            if isinstance(tap, _CallerTap) and tap.caller.draws
-        }
+        drawing = {caller.name: caller.cls for caller in self.callers if caller.draws}
         return [
             f"{name or cls} ({cls if name else 'the model'} draws random numbers of its own)"
             for name, cls in drawing.items()

@@ -19,7 +19,7 @@ from cdrop_cli.engine.deferred import Deferred, attend_in_blocks
 from cdrop_cli.engine.masks import Drawn, Feed
 from cdrop_cli.engine.randomness import key
 from cdrop_cli.engine.spec import Member
-from cdrop_cli.models.build import GLOBAL_GENERATOR
+from cdrop_cli.models.build import seeded
 
 Tensors = dict[str, Tensor]
 """Stand-ins for a model's parameters and buffers."""
@@ -137,8 +137,8 @@ class Forward:
 
     @contextmanager
     def on_host(self, member: Member, step: int) -> Iterator[None]:
-        """Around a step of a model that draws from torch's generator."""
+        """Around a step of a model that draws from a global generator."""
         self._now.host = member, float(member.strength[step])
-        with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-            torch.manual_seed(key(member.seed, f"step {step}"))
+        with seeded(seed := key(member.seed, f"step {step}")):
+            torch.manual_seed(seed)  # the devices' generators too
             yield

@@ -17,8 +17,8 @@ from cdrop_cli.dropout.attention import SHORT_KEYS, Attention, is_long
 from cdrop_cli.dropout.calls import Dropper, Settled
 from cdrop_cli.dropout.layer import Kind, is_channels_last, mask_shape
 from cdrop_cli.dropout.sites import Site
-from cdrop_cli.dropout.takeover import Takeover
-from cdrop_cli.models.build import GLOBAL_GENERATOR
+from cdrop_cli.dropout.takeover import Takeover, other_generators
+from cdrop_cli.models.build import seeded
 from cdrop_cli.objectives.objective import Objective
 
 _AVX2_FLOATS = 8
@@ -46,7 +46,7 @@ class Survey:
     """Elements that the layers put out, per example."""
     convolutional: bool
     needs_host: bool
-    """It draws from torch's generator, so it can be neither stacked nor captured."""
+    """It draws from a global generator, so it can be neither stacked nor captured."""
     channels_last: bool
     sites: tuple[Site, ...] = ()
     """Those that it uses."""
@@ -115,18 +115,17 @@ def _recording(model: nn.Module, log: _Log) -> Iterator[Takeover]:
     """The model in training mode at strength 0. It is seeded, so that a random path is always the same one."""
     takeover = Takeover(model.train(), partial(_Recorder, log)).attach()
     try:
-        with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with seeded(0):
             yield takeover
     finally:
         takeover.release()
 
 
-def _random_state(device: torch.device) -> Tensor:
+def _random_state(device: torch.device) -> object:
     states = [torch.get_rng_state()]
     if device.type != "cpu":
         states.append(torch.get_device_module(device).get_rng_state(device))
-    return torch.cat(states)
+    return torch.cat(states).numpy().tobytes(), other_generators()
 
 
 def survey(model: nn.Module, inputs: Tensor, objective: Objective, channels_last: bool) -> Survey:
@@ -142,7 +141,7 @@ def survey(model: nn.Module, inputs: Tensor, objective: Objective, channels_last
             before = _random_state(inputs.device)
             with _Convolutions() as convolutions:
                 logits = model(inputs)
-            draws = not torch.equal(before, _random_state(inputs.device))
+            draws = before != _random_state(inputs.device)
     finally:
         for hook in hooks:
             hook.remove()

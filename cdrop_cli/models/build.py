@@ -1,7 +1,11 @@
 """Building any registered model from a seed."""
 
+import random
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -15,10 +19,24 @@ GLOBAL_GENERATOR = threading.RLock()
 """Held while torch's global generator is seeded and used: a cluster's worker may train packs in several threads."""
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators of Python, NumPy and torch on the CPU, and put them back afterwards."""
+    with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        python, numpy = random.getstate(), np.random.get_state()
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+
+
 def build(spec: Spec, task: Task, seed: int, registry: Registry) -> nn.Module:
     """The model with initial weights that depend on `seed` alone. The caller's random state is left as it was."""
-    with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         model = registry.make("model", spec, task)
         if not isinstance(model, nn.Module):
             raise InputError(f"model {spec.name}: the factory returned a {type(model).__name__}, not an nn.Module")

@@ -38,6 +38,8 @@ def timm(
     given: dict[str, Any] = {"in_chans": channels, "num_classes": task.classes}
     if fixed := sorted(options.keys() & {*given, "pretrained"}):
         raise InputError(f"model.options: {fixed[0]} is set by cdrop")
+    if "checkpoint_path" in options:  # only pretrained weights are part of a run's identity
+        raise InputError("model.options: for own weights, set pretrained and pretrained_cfg_overlay: {file: PATH}")
     defaults = None if ":" in architecture else library.get_pretrained_cfg(architecture)
     if defaults and defaults.fixed_input_size:
         given["img_size"] = height if height == width else (height, width)

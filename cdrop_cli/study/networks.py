@@ -32,6 +32,8 @@ class Network:
     groups: dict[str, float]
     """θ̄ by group, for people."""
     not_covered: list[str]
+    idle: str = ""
+    """If it has no targets although it has dropout: why."""
 
     @property
     def remarks(self) -> list[str]:
@@ -44,6 +46,8 @@ class Network:
             if self.survey.recurrent:
                 cause = f"a recurrent kernel draws the masks of {some_of(self.survey.recurrent)}"
             lines.append(f"Model {name} trains one run at a time, without a graph, because {cause}.")
+        if self.idle:
+            lines.append(f"Model {name} {self.idle}.")
         if self.targets and not self.task.retain and min(self.targets.values()) == 1:
             lines.append(f"Every dropout rate of model {name} is 0, so all schedules are the same run; set `retain`.")
         return lines
@@ -72,36 +76,38 @@ def examine(
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError(f"model {spec.name} has no parameters to train")
     source, loaded = registry.find("model", spec.name).source, loaded_digest(spec, task, registry)
-    sites = _scheduled(model, found, objective, retain, spec.name)
+    sites = _used_sites(model, found, retain, spec.name)
     targets = {site.name: site.target(retain) for site in sites}
+    dropping = {name for name, kept in targets.items() if kept < 1}
+    if dropping:
+        matters = found.other_randomness or reaches_output(model, objective, found, dropping)
+        idle = "" if matters else "does not use what its dropout returns"
+    elif uncalled := [site.name for site in find_sites(model) if site.target(retain) < 1]:
+        idle = f"never calls its dropout {some_of(uncalled)}"
+    else:  # a plugin may have a rate among its options, and a grid may take that to 0
+        idle = "" if source or retain else "drops nothing until the recipe sets `retain`"
     # A borrowed model may hold dozens of layers at a rate of 0.
     shown = [site for site in sites if site.group != site.name or site.retain < 1 or site.pattern_in(retain)]
     groups: dict[str, float] = {}
     for site in shown:
         group = site.pattern_in(retain) or site.group
         groups[group] = min(targets[site.name], groups.get(group, 1.0))
-    if not source and not retain and min(targets.values(), default=1) == 1:
-        targets = {}  # no option of a built-in model stands in for `retain`
-    return Network(spec, source, loaded, task, found, targets, groups, list(found.other_randomness))
+    return Network(spec, source, loaded, task, found, {} if idle else targets, groups, [*found.other_randomness], idle)
 
 
-def _scheduled(
-    model: nn.Module, found: Survey, objective: Objective, retain: Mapping[str, float], name: str
-) -> list[Site]:
-    """The sites that a schedule acts on. There are none if strength 1 would change nothing where it is meant to."""
+def _used_sites(model: nn.Module, found: Survey, retain: Mapping[str, float], name: str) -> list[Site]:
+    """Those that a schedule can act on. Each pattern of `retain` must name one."""
     declared = find_sites(model)
     # A model that draws numbers of its own may skip a layer in one pass and call it in the next.
     used = list(dict.fromkeys([*(declared if found.other_randomness else ()), *found.sites]))
     # Told to keep everything, a factory may leave its dropout layers out.
-    for pattern in retain if used or any(kept < 1 for kept in retain.values()) else ():
+    keeps_everything = min([*retain.values(), *(site.retain for site in used)], default=1) == 1
+    for pattern in () if keeps_everything else retain:
         if any(site.matches(pattern) for site in used):
             continue
         if any(site.matches(pattern) for site in declared):
             raise InputError(f"retain: model {name} never calls the dropout that {pattern!r} names")
         known = dict.fromkeys(site.group for site in used)
         raise InputError(f"retain: for model {name}, {unknown('group', pattern, known)}")
-    if dropping := {site.name for site in used if site.target(retain) < 1}:
-        return used if found.other_randomness or reaches_output(model, objective, found, dropping) else []
-    if any(site.target(retain) < 1 for site in declared):
-        return []
-    return [site for site in used if not site.name.endswith("attention()") or site.pattern_in(retain)]
+    # Attention that is given no rate is not dropout, unless `retain` makes it so.
+    return [site for site in used if site.retain < 1 or site.pattern_in(retain) or "attention()" not in site.name]

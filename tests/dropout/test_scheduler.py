@@ -343,6 +343,12 @@ def test_misuse_is_an_error_that_leaves_the_model_alone(model, options, message)
     assert not any("forward" in vars(module) for module in model.modules())
 
 
+def test_a_part_that_is_called_from_outside_the_models_forward_is_scheduled():
+    (model := Calling(lambda self, x: x)).head = nn.Sequential(nn.Dropout(0.25))
+    DropoutScheduler(model, linear, 2).step()
+    assert zeros(model.head(model(torch.ones(20_000)))) == pytest.approx(0.125, abs=0.01)
+
+
 def test_eval_mode_is_warned_of_at_the_first_step():
     with pytest.warns(UserWarning, match="eval mode"):
         DropoutScheduler(small().eval(), "curriculum", 5).step()

@@ -16,6 +16,7 @@ from cdrop_cli.dropout.sites import find_sites
 from cdrop_cli.engine.fast.speeding import capture
 from cdrop_cli.engine.pack import Pack
 from cdrop_cli.engine.spec import Member, Training
+from cdrop_cli.engine.survey import first_survey
 from cdrop_cli.models.networks import MODELS
 from cdrop_cli.objectives.images import ImageClassification
 from cdrop_cli.recipe.schema import Adam, AdamW, RmsProp, Sgd
@@ -61,11 +62,17 @@ def vit():
     return MODELS["vit"](Task(TASK.shape, TASK.classes, VIT_RETAIN), depth=2, width=16, heads=2)
 
 
+def targets_of(model):
+    """The built rates. Only a model with a `forward` of its own can hold sites that are not layers."""
+    called = () if isinstance(model, nn.Sequential) else first_survey(copy.deepcopy(model), DATA.objective).sites
+    return {site.name: site.retain for site in (*find_sites(model), *called)}
+
+
 def member(make, seed=0, schedule="curriculum", optimizer=ADAM, steps=STEPS):
     torch.manual_seed(seed)
     model = make()
     strength = tabulate(SCHEDULES[schedule](), schedule, Horizon(steps), steps).astype(np.float32)
-    return Member(model, seed, strength, {site.name: site.retain for site in find_sites(model)}, optimizer)
+    return Member(model, seed, strength, targets_of(model), optimizer)
 
 
 def pack_of(members, stacked=False, device="cpu", data=DATA, **options):

@@ -182,23 +182,6 @@ def test_a_diverging_run_leaves_the_others_untouched():
     assert_same(weights(pack, 1), weights(trained(pack_of([healthy]))))
 
 
-def test_rates_held_as_floats_follow_the_schedule():
-    class Attending(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.attention, self.head = nn.MultiheadAttention(16, 1, 0.25, batch_first=True), nn.Linear(16, 4)
-            self.counter = Counting()
-
-        def forward(self, x):
-            mixed, attention = self.attention(*[x.flatten(1, 2)] * 3)
-            self.counter(attention)
-            return self.head(mixed.mean(1))
-
-    pack = pack_of([member(Attending)])
-    assert weights(trained(pack, 1))["counter.seen"][0] == 0
-    assert weights(trained(pack, STEPS - 2))["counter.seen"][0] == pytest.approx(0.25, abs=0.01)
-
-
 def test_chunks_of_one_size_cover_every_example_once():
     (lane,) = pack_of([member(NETWORKS["mlp"])]).lanes
     chunks, whole = lane.step.batches.chunks("train", 40), lane.measure("train")

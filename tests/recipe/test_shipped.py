@@ -11,7 +11,7 @@ RUNS = {
     **{"double-mnist": 80, "svhn": 80, "double-mnist-switch": 15},
     **{"emnist-baseline": 300, "emnist-dropout": 108, "emnist-rate": 27, "emnist-width": 24, "emnist-optimizers": 54},
     **{"emnist-optimizer-search": 96, "emnist-batchnorm": 108, "emnist-cnn": 72},
-    **{"quickstart": 32, "cifar10-modern": 20, "tuned-mnist": 288, "mnist-schedules": 80},
+    **{"quickstart": 32, "cifar10-modern": 20, "cifar10-vit": 40, "tuned-mnist": 288, "mnist-schedules": 80},
 }
 
 
@@ -22,7 +22,7 @@ def data(tmp_path_factory):
 
 
 def test_every_shipped_recipe_is_tested():
-    assert set(shipped()) == set(RUNS) and len(RUNS) == 21
+    assert set(shipped()) == set(RUNS) and len(RUNS) == 22
 
 
 @pytest.mark.parametrize("name", RUNS)
