@@ -60,13 +60,12 @@ def gain(row: Row, label: str, metric: str) -> float | None:
 
 def _numbered_together(arm: Arm, ours: Sample, baseline: Arm, theirs: Sample) -> list[Sample]:
     """The two samples, with one number for a unit that both hold and different numbers otherwise."""
-    content, group = (
+    same_splits, same_grouping = (
         arm.role.settings.get(key) == baseline.role.settings.get(key) for key in ("dataset.content", "dataset.group")
     )
-    if content:
-        coarser = min(ours.units, theirs.units, key=lambda units: len(np.unique(units)))
-        return [replace(ours, units=coarser), replace(theirs, units=coarser)]
-    if group and arm.data.source == baseline.data.source:
+    if same_splits:
+        return [ours, replace(theirs, units=ours.units)]
+    if same_grouping and arm.data.source == baseline.data.source:
         return [ours, theirs]
     apart = theirs.units.astype(np.int64) - theirs.units.min() + ours.units.max() + 1
     return [ours, replace(theirs, units=apart)]
@@ -93,7 +92,7 @@ def sampling_margin(rows: Sequence[Row]) -> float | None:
     score = rows[0].data.score
     one_model = [run.checked() for run in {run.record.data.fold: run for run in done}.values()]
     sample = _sample([one_model]) if all(run.status == "done" for run in one_model) else None
-    if score.grain and (sample is None or len(np.unique(sample.units)) == len(sample.units)):
+    if score.grain and (sample is None or all(run.scores and run.scores.group is None for run in one_model)):
         share = fmean(run.metrics[rows[0].default_metric] for run in done) / score.grain
         if 0 <= share <= 1:  # each example is right or wrong
             return score.grain * wilson_margin(share, max(row.tested for row in rows))

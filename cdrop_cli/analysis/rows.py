@@ -103,7 +103,7 @@ class Arm:
         """The seeds whose every fold is done. Only they count."""
         return {seed: folds for seed, folds in self.seeds.items() if not self._trouble(folds)}
 
-    @property
+    @cached_property
     def troubles(self) -> Counter[str]:
         """How many seeds each one keeps out."""
         return Counter(filter(None, map(self._trouble, self.seeds.values())))

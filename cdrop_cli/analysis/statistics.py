@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import sqrt
 from statistics import fmean
 from typing import Literal
@@ -99,27 +100,33 @@ class Spread:
         return Spread(self.examples + max(0.0, self.examples - self.residual), self.residual, self.freedom)
 
 
+def _pulls(sample: Sample, places: NDArray[np.intp], units: int) -> NDArray[np.float64]:
+    """Seeds × units: how far each unit moves each seed's mean. `places` are the examples' units, counted from 0."""
+    residuals = (sample.scores - sample.scores.mean(1, np.float64, keepdims=True)) / len(places)
+    if np.array_equal(places, np.arange(units)):
+        return residuals
+    return np.array([np.bincount(places, seed, units) for seed in residuals])
+
+
 def spread(ours: Sample, baseline: Sample | None = None) -> Spread | None:
     """For a sample's mean, or its difference from a baseline with the same seeds. None if either is a single unit.
 
     A unit that both samples hold is paired, and any other counts against its own sample alone.
     """
-    sides = [(1, ours)] if baseline is None else [(1, ours), (-1, baseline)]
-    units = np.unique(np.concatenate([sample.units for _, sample in sides]))
-    pulls = np.zeros((len(ours.scores), len(units)))  # how far each unit moves each seed's mean
-    shares = []
-    for sign, sample in sides:
-        places = np.searchsorted(units, sample.units)
-        shares.append(np.bincount(places, minlength=len(units)) / len(places))
-        for pull, scores in zip(pulls, sample.scores, strict=True):
-            pull += sign / len(places) * np.bincount(places, scores - scores.mean(dtype=np.float64), len(units))
-    if np.max(shares) == 1:
+    if baseline is not None and np.array_equal(ours.units, baseline.units):
+        return spread(Sample(ours.scores - baseline.scores, ours.units))
+    samples = [ours] if baseline is None else [ours, Sample(-baseline.scores, baseline.units)]
+    units, inverse = np.unique(np.concatenate([sample.units for sample in samples]), return_inverse=True)
+    places = np.split(inverse, [len(ours.units)])[: len(samples)]
+    shares = np.array([np.bincount(own, minlength=len(units)) / len(own) for own in places])
+    if shares.max() == 1:
         return None
-    pulls /= np.sqrt(1 - np.max(shares, axis=0))  # Bessel's correction, for units of any size
-    seeds, common = len(pulls), pulls.mean(0)
-    residual = np.square(pulls - common).sum() / (seeds * (seeds - 1)) if seeds > 1 else 0
-    effective_units = min(1 / np.square(share).sum() for share in shares)
-    return Spread(float(np.square(common).sum()), float(residual), max(1.0, float(effective_units) - 1))
+    pulls = reduce(np.add, (_pulls(sample, own, len(units)) for sample, own in zip(samples, places, strict=True)))
+    bessel = 1 / (1 - shares.max(0))  # for units of any size
+    seeds = len(pulls)
+    residual = bessel @ pulls.var(0, ddof=1) / seeds if seeds > 1 else 0
+    effective_units = 1 / np.square(shares).sum(1).max()
+    return Spread(float(bessel @ np.square(pulls.mean(0))), float(residual), max(1.0, float(effective_units) - 1))
 
 
 def estimate(values: Sequence[float], resolution: float = 0.0, over: Spread | None = None) -> Estimate:
