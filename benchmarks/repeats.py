@@ -3,7 +3,7 @@
 On noise, every true difference is 0. On MNIST, the data sets are disjoint, and the truth is the mean over all of them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
 from statistics import fmean
@@ -13,6 +13,8 @@ import typer
 from numpy.typing import NDArray
 
 from cdrop_cli.analysis.blocks import grouped
+from cdrop_cli.analysis.intervals import level
+from cdrop_cli.analysis.statistics import Estimate
 from cdrop_cli.analysis.verdict import Finding
 from cdrop_cli.api import finish_sweep, plan_sweep
 from cdrop_cli.data.cache import default_data_folder
@@ -52,6 +54,12 @@ def claims_something(report: Report) -> bool:
     return any(each.outcome in (Finding.better, Finding.worse) for each in comparisons)
 
 
+def how_many_hold(estimates: Sequence[Estimate], known: float | None) -> str:
+    truth = fmean(each.mean for each in estimates) if known is None else known
+    held = sum(abs(each.mean - truth) <= each.margin for each in estimates)
+    return f"{held} of {len(estimates)} intervals hold the true {truth:.2f}."
+
+
 def main(
     source: Source,
     count: int = 100,
@@ -70,10 +78,12 @@ def main(
         typer.echo(f"{sum(map(claims_something, reports))} of {count} data sets get a verdict of better or worse.")
     comparisons = (comparison for report in reports for comparison in report.verdict.comparisons)
     for alike in grouped(comparisons, lambda comparison: comparison.pairing.arm.label):
-        found = [comparison.difference for comparison in alike if comparison.difference]
-        truth = 0 if source == Source.noise else fmean(each.mean for each in found)
-        held = sum(abs(each.mean - truth) <= each.margin for each in found)
-        typer.echo(f"{alike[0].pairing.arm.label}: {held} of {len(found)} intervals hold the true {truth:+.2f}.")
+        differences = [comparison.difference for comparison in alike if comparison.difference]
+        truth = 0 if source == Source.noise else None
+        typer.echo(f"{alike[0].pairing.arm.label} against constant: {how_many_hold(differences, truth)}")
+    for arms in grouped((arm for report in reports for arm in report.rows[0].arms.values()), lambda arm: arm.label):
+        scores = [found for arm in arms if (found := level(arm, "final"))]
+        typer.echo(f"{arms[0].label}'s own score: {how_many_hold(scores, 50 if source == Source.noise else None)}")
 
 
 if __name__ == "__main__":
