@@ -36,7 +36,8 @@ def level(arm: Arm, metric: str) -> Estimate | None:
     if len(values) < 2:
         return None
     if split is None:
-        return estimate(values)
+        is_a_score = METRICS[metric].quantity == "score"
+        return estimate(values, arm.score.grain / _size(arm, "test") if is_a_score else 0.0)
     sample = _sample(list(arm.finished.values()))
     over = _over_examples([arm], [sample]) if sample else None
     # Scores are stored for one evaluation on test. Examples are taken to vary as much at any other, and on validation.

@@ -78,6 +78,10 @@ def test_one_seed_names_a_choice_only_on_validation():
     assert used(report) == ["anti"] and report.opening[0].startswith("There is no verdict: it takes two seeds")
 
 
+def test_a_lone_run_does_not_win_over_schedules_with_many_seeds():
+    assert used(compose(sweep((80, 90, 85, 90), (1, 4, 2, 3)) + stored("poly", [95], [9]))) == ["constant"]
+
+
 def test_a_grid_is_answered_with_each_schedule_at_its_best():
     """At the high rate the curriculum beats constant dropout, but the lower rate does as well."""
     runs = sweep((None, 85, None, 90.1), (None, 1, None, 4), cell={"retain.fc": 0.5})

@@ -124,9 +124,9 @@ def test_a_scores_own_interval_covers_its_examples_on_test_and_on_validation():
     assert compose(row.runs, metric="val-loss").results[0].notes == ["± is the 95% interval over seeds only."]
 
 
-@pytest.mark.parametrize("format", [1, 2])
-def test_tied_seeds_have_one_margin_in_the_table_and_in_json(format):
-    report = compose(stored("constant", [90, 90], format=format))
+@pytest.mark.parametrize(("format", "metric"), [(1, "final"), (2, "final"), (2, "balanced")])
+def test_tied_seeds_have_one_margin_in_the_table_and_in_json(format, metric):
+    report = compose(stored("constant", [90, 90], format=format), metric=metric)
     (arm,) = json.loads(to_json(report))["rows"][0]["arms"]
     assert arm["margin"] >= 0.01 and report.results[0].body[0][-1] == f"90.00 ±{arm['margin']:.2f}"
 
