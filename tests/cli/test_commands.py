@@ -162,7 +162,7 @@ def test_from_a_folder_of_photos_to_predictions(cdrop, untrained_backbones, flag
     ).stdout
     assert "balanced accuracy" in shown and "majority class scores" in shown
     trained = cdrop(*shlex.split(shown.splitlines()[-1])[1:]).stdout
-    assert len(load_results()) == 8  # the winner's command names one of the sweep's own runs
+    assert len(load_results()) == 4 * 2 * 5  # schedules, seeds and folds: the command names one of these runs
     photos = [f"my: photos/{name}/00.jpg" for name in RGB]
     answers = json.loads(cdrop("predict", trained.split("Run folder: ")[1].strip(), *photos, "--format=json").stdout)
     assert [answer["class"] for answer in answers] == list(RGB)
