@@ -8,6 +8,7 @@ from cdrop_cli import __version__
 from cdrop_cli.base.digests import source_digest
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.prepare import Partition, Splits, partition
+from cdrop_cli.models.loaded import loaded_digest
 from cdrop_cli.recipe.schema import Data
 from cdrop_cli.registry.discovery import Registry, load_registry
 from cdrop_cli.study.runs import Run
@@ -44,6 +45,8 @@ class Environment:
         model = run.network.spec.name
         if registry.find("model", model).source != run.network.source:
             raise InputError(f"its plugin for model {model} has different code")
+        if run.network.loaded and loaded_digest(run.network.spec, run.network.task, registry) != run.network.loaded:
+            raise InputError(f"the files that model {model} loads have different content")
         data, fold = run.settings.dataset, run.data.fold
         if data not in _last or _last[data].cut(fold).fingerprint != run.data.fingerprint:
             _last.clear()

@@ -6,16 +6,20 @@ from functools import cache
 import pytest
 import torch
 
+from cdrop_cli import Task
 from cdrop_cli.engine.fast import graph, speeding
 from cdrop_cli.engine.fast.checking import require_agreement
 from cdrop_cli.engine.fast.programs import compile_program, load_program, programs_of, signatures
 from cdrop_cli.engine.fast.speeding import adopt, spread
+from cdrop_cli.models.networks import MODELS
 from cdrop_cli.recipe.schema import Sgd
 from tests.engine.packs import (
     DEVICES,
     NETWORKS,
     OPTIMIZERS,
     STEPS,
+    TASK,
+    VIT_RETAIN,
     assert_same,
     beside_plain_loop,
     member,
@@ -76,6 +80,19 @@ def test_convolutional_lanes_share_a_compiled_step_that_matches_the_plain_loop(d
     assert len(list(tmp_path.glob("*.constants"))) == 1
     for run, model in enumerate(beside_plain_loop(pack, range(3))):
         assert_same(weights(pack, run), model.state_dict())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_compiled_vit_matches_the_eager_one(device, tmp_path):
+    """`test_transformers` holds the eager one to a plain loop."""
+
+    def vit():
+        return MODELS["vit"](Task(TASK.shape, TASK.classes, VIT_RETAIN), depth=1, width=8, heads=2)
+
+    runs = [member(vit, seed, optimizer=MOMENTUM) for seed in range(2)]
+    pack = pack_of(runs, True, device)
+    trained(adopted(pack, compiled(pack, tmp_path)))
+    assert_same(weights(pack, 1), weights(trained(pack_of(runs, True)), 1))
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,6 +1,8 @@
 """Capturing a lane's step and its evaluation as CUDA graphs."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
@@ -18,6 +20,18 @@ class _Replay:
         self.graph.replay()
 
 
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """A step that reads a value cannot be captured, and a capture that fails can leave CUDA's allocator stuck in it."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+
+
 def _capture(work: Callable[[], None], pool: object) -> _Replay:
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(pool, capture_error_mode="thread_local")  # type: ignore[arg-type]
@@ -33,6 +47,8 @@ def captured(lane: Lane, routine: Routine) -> Routine:
     with lane.leaving_no_trace(), torch.cuda.stream(lane.stream):
         routine.step()  # libraries choose their kernels at the first call, which cannot be captured
         routine.evaluate()
+        with _refusing_to_wait():
+            routine.step()
         lane.wait()
         torch.cuda.empty_cache()
         pool = torch.cuda.graph_pool_handle()  # the two never run at once

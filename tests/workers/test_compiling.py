@@ -1,0 +1,113 @@
+import json
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from cdrop_cli import load_results, run_sweep
+from cdrop_cli.api import plan_sweep
+from cdrop_cli.engine.machine import Machine
+from cdrop_cli.engine.pack import Pack
+from cdrop_cli.study.packing import company, plan_packs
+from cdrop_cli.workers import compiler, compiling, dispatch
+from tests.engine.packs import DEVICES
+from tests.workers.processes import results
+
+GPU = Machine("cuda", ("cuda:0",), 64 << 30, True)
+LINEAR = {"model": {"name": "mlp", "depth": 0}, "sweep": {"seeds": 2, "schedules": "curriculum"}}
+
+
+def executions(out):
+    return [json.loads(path.read_text())["result"]["execution"] for path in Path(out).glob("*/run.json")]
+
+
+def packs_on(machine, recipe, *overrides):
+    runs = plan_sweep([recipe], overrides, device="cpu").runs
+    return plan_packs(runs, {run.id for run in runs}, {}, machine)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_compilation_serves_later_commands_with_other_seeds_rates_and_lengths(cdrop, tiny, monkeypatch, device):
+    recipe, options = tiny(**LINEAR | {"sweep": {"seeds": 1, "schedules": "curriculum"}}), [f"--device={device}"]
+    other = ["--set=sweep.seeds=[7]", "--set=optimizer.lr=0.02", "--set=train.steps=30", "--set=retain.input=0.7"]
+    cdrop("sweep", recipe, *options, *other, "--out=plain")
+    monkeypatch.setenv("CDROP_COMPILE", "always")
+    cdrop("sweep", recipe, *options)
+    monkeypatch.setattr(compiling, "Compiler", None)
+    cdrop("sweep", recipe, *options, *other, "--out=later")
+    captured = device == "cuda"
+    assert executions("runs") == executions("later") == [{"stacked": False, "captured": captured, "compiled": True}]
+    assert executions("plain") == [{"stacked": False, "captured": captured, "compiled": False}]
+    ((_, ours, _),), ((_, plain, _),) = results("later").values(), results("plain").values()
+    assert ours.loss == pytest.approx(plain.loss, rel=1e-4) and ours.test == pytest.approx(plain.test, abs=0.51)
+
+
+@pytest.mark.skipif(not shutil.which("sh"), reason="needs a shell")
+def test_without_a_compiler_one_line_says_so_and_the_runs_train_as_ever(cdrop, tiny, monkeypatch, tmp_path):
+    plain = run_sweep(tiny(**LINEAR), device="cpu", out="plain")
+    (failing := tmp_path / "python").write_text("#!/bin/sh\necho noise; echo 'no C++ compiler' >&2; exit 1\n")
+    failing.chmod(0o755)
+    monkeypatch.setenv("CDROP_COMPILE", "always")
+    monkeypatch.setattr(compiler.sys, "executable", str(failing))
+    notes = cdrop("sweep", tiny(**LINEAR), "--device=cpu").stderr
+    assert notes.count("The step cannot be compiled, so it runs as it is (no C++ compiler).") == 1
+    assert [run["final"] for run in load_results()] == [run["final"] for run in plain]
+    assert sys.executable == str(failing) and not any(each["compiled"] for each in executions("runs"))
+
+
+def test_a_misspelt_policy_is_refused(cdrop, tiny, monkeypatch):
+    monkeypatch.setenv("CDROP_COMPILE", "alwys")
+    assert "did you mean 'always'" in cdrop("sweep", tiny(), status=2).stderr
+
+
+def test_a_cpu_compiles_only_long_packs_of_small_dense_networks(tiny):
+    def compiles(*overrides):
+        cpu = Machine("cpu", ("cpu",), 64 << 30, True)
+        return compiling._repays_on_a_cpu(packs_on(cpu, tiny(), "train.eval_every=10%", *overrides)[0])
+
+    assert compiles("train.steps=300000") and not compiles("train.steps=10000")
+    assert not compiles("train.steps=300000", "model={width: 2000, depth: 2}")
+    assert not compiles("train.steps=300000", "model={name: small-cnn, maps: 2}")
+
+
+def test_small_packs_share_a_gpu_and_large_ones_do_not(tiny):
+    grid = {"seeds": 1, "grid": {"model.width": list(range(8, 48))}}
+    small = packs_on(GPU, tiny(sweep=grid))
+    assert (len(small), company(small, GPU)) == (40, 32)
+    assert company(small, replace(GPU, slots=("cuda:0", "cuda:1"))) == 20
+    assert company(small, replace(GPU, memory=4 << 30)) == 3
+    assert company([*small[:5], replace(small[5], alone=True)], GPU) == 5
+    assert company(small, Machine("cpu", ("cpu",), 64 << 30, True)) == 1
+    large = packs_on(GPU, tiny(model={"name": "mlp", "depth": 2}, sweep={"grid": {"model.width": [2000, 2001]}}))
+    assert (len(large), company(large, GPU)) == (2, 1)
+
+
+@pytest.fixture
+def three_shapes(tiny, monkeypatch):
+    """A CPU is made to train them in one job, as a GPU would."""
+    recipe = tiny(sweep={"seeds": 1, "schedules": "constant", "grid": {"model.width": [8, 9, 10]}})
+    run_sweep(recipe, out="apart", device="cpu")
+    monkeypatch.setattr(dispatch, "company", lambda queue, _: 1 if queue[0].alone else len(queue))
+    return recipe
+
+
+def test_packs_in_one_job_end_as_they_would_apart(three_shapes, monkeypatch):
+    step, order = Pack.step, []
+    monkeypatch.setattr(Pack, "step", lambda pack, count: (order.append(pack.steps_done), step(pack, count)))
+    run_sweep(three_shapes, device="cpu")
+    assert order[:6] == [0, 0, 0, 1, 1, 1] and results("runs") == results("apart")
+
+
+def test_a_fault_in_a_shared_job_fails_only_the_pack_that_has_it(three_shapes, monkeypatch):
+    step = Pack.step
+
+    def faulty(pack, count):
+        if pack.survey.parameters == 65 * 9 + 10 * 10:
+            raise torch.OutOfMemoryError("out of memory")
+        step(pack, count)
+
+    monkeypatch.setattr(Pack, "step", faulty)
+    assert [run["status"] for run in run_sweep(three_shapes, device="cpu")] == ["done", "failed", "done"]
