@@ -21,8 +21,8 @@ benchmark: .venv/installed
 gpu-check: FOUND := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 gpu-check:
 	$(FOUND) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no CUDA device')"
-	$(FOUND) -m pytest -q -m cuda tests/engine
-	$(FOUND) -m benchmarks --device cuda --minutes 6
+	$(FOUND) -m pytest -q -m cuda tests/engine tests/workers/test_compiling.py
+	$(FOUND) -m benchmarks steps --device cuda --peer graphed --only mlp-small --only cnn1
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

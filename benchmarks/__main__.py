@@ -14,19 +14,25 @@ import typer
 
 from benchmarks.contestants import run_cdrop, run_peer, time_peer
 from benchmarks.floor import ceilings, floor_ms
-from benchmarks.overheads import augmentation_ms, scheduler_ms
+from benchmarks.overheads import augmentation_ms, bert_scheduler_ms, scheduler_ms
+from benchmarks.peer import STYLES
+from benchmarks.steady import Entrant, step_ms
 from benchmarks.workloads import EXTRA, MAIN, Workload, write_data
 from cdrop_cli.analysis.statistics import estimate
 from cdrop_cli.cli.console import note, print_tables
 from cdrop_cli.engine.machine import device_name, find_machine
 from cdrop_cli.render.table import Table
 
+_SUITES = (
+    "main times whole commands, and extra those that nothing was tuned to. steps is for a GPU: it leaves out start-up."
+)
 Results = list[dict[str, Any]]
 
 
 class Suite(StrEnum):
     main = "main"
     extra = "extra"
+    steps = "steps"
     overheads = "overheads"
     agreement = "agreement"
 
@@ -49,7 +55,7 @@ def _race(workload: Workload, data: Path, device: str, bf16: bool, styles: list[
 
 
 def _race_tables(results: Results) -> list[Table]:
-    names = [name for name in ("plain", "tuned", "compiled", "cdrop") if name in results[0]]
+    names = [name for name in ("plain", "tuned", "compiled", "graphed", "cdrop") if name in results[0]]
     results = sorted(results, key=lambda result: result["command"])
     steady, whole = [], []
     for result in results:
@@ -57,13 +63,36 @@ def _race_tables(results: Results) -> list[Table]:
         times = [*(result[name]["step_ms"] for name in names), result["floor_ms"]]
         steady.append([*label, *(f"{ms:.3g}" for ms in times), f"{result['speedup']:.2f}x"])
         totals = [f"{result[name]['command_seconds']:.1f}" for name in names]
-        peaks = [f"{result[name]['peak_mib']:,.0f}" for name in ("tuned", "cdrop")]
+        peaks = [f"{result[name]['peak_mib']:,.0f}" for name in names[-2:]]
         whole.append([*label, *totals, f"{result['command_speedup']:.2f}x", *peaks])
     header = ["Workload", "Runs × steps", *names]
     return [
-        Table("Milliseconds per step per run, with evaluation", [*header, "floor", "Against tuned"], steady, 2),
-        Table("Seconds for the whole command", [*header, "Against tuned", "MiB tuned", "MiB cdrop"], whole, 2),
+        Table("Milliseconds per step per run, with evaluation", [*header, "floor", "Against the fastest"], steady, 2),
+        Table(
+            "Seconds for the whole command", [*header, "Against the fastest", f"MiB {names[-2]}", "MiB cdrop"], whole, 2
+        ),
     ]
+
+
+def _steps(workloads: dict[Workload, Path], device: str, bf16: bool, styles: list[str]) -> tuple[Results, list[Table]]:
+    """A peer's sweep counts one run without dropout to three with it."""
+    ways = [(style, schedule) for style in styles for schedule in ("none", "curriculum")]
+    ways += [("sweep", "curriculum"), ("train", "curriculum")]
+    entrants = [Entrant(workload, str(data), *way) for workload, data in workloads.items() for way in ways]
+    times, results, body = iter(step_ms(entrants, device, bf16)), [], []
+    for workload in workloads:
+        ms = {way: next(times) for way in ways}
+        for command, runs, share in (("sweep", 4 * workload.seeds, 0.25), ("train", 1, 0.0)):
+            peers = {style: share * ms[style, "none"] + (1 - share) * ms[style, "curriculum"] for style in styles}
+            ours = ms[command, "curriculum"]
+            speedup = min(peers.values()) / ours
+            results.append(
+                {"workload": workload.title, "runs": runs, "ms": peers | {"cdrop": ours}, "speedup": speedup}
+            )
+            figures = [f"{1000 * each:,.1f}" for each in (*peers.values(), ours)]
+            body.append([workload.title, f"{runs} × {workload.steps:,}", *figures, f"{speedup:.2f}x"])
+    header = ["Workload", "Runs × steps", *styles, "cdrop", "Against the fastest"]
+    return results, [Table("Microseconds per step per run, with evaluation, once compiled", header, body, 2)]
 
 
 def _overheads(device: str) -> tuple[Results, list[Table]]:
@@ -71,6 +100,7 @@ def _overheads(device: str) -> tuple[Results, list[Table]]:
         "DropoutScheduler: MLP 2×32, batch 16": scheduler_ms({"name": "mlp", "depth": 2, "width": 32}, 16, device),
         "DropoutScheduler: MLP 6×100": scheduler_ms(MAIN["mlp-small"].model, 128, device),
         "DropoutScheduler: CNN-1": scheduler_ms(MAIN["cnn1"].model, 128, device),
+        "DropoutScheduler: small BERT": bert_scheduler_ms(device),
         "Crop and flip: MLP 2×2000": augmentation_ms("mlp", device),
         "Crop and flip: CNN-1": augmentation_ms("cnn1", device),
     }
@@ -99,12 +129,12 @@ def _agreement(data: Path, device: str) -> tuple[Results, list[Table]]:
 
 
 def main(
-    suite: Annotated[Suite, typer.Argument(help="extra has workloads that nothing was tuned to.")] = Suite.main,
+    suite: Annotated[Suite, typer.Argument(help=_SUITES)] = Suite.main,
     only: Annotated[list[str] | None, typer.Option(help=f"From: {', '.join(MAIN | EXTRA)}.")] = None,
     device: str = "cpu",
     data_dir: Annotated[Path | None, typer.Option(help="Real MNIST and SVHN, instead of noise of their size.")] = None,
-    plain: bool = True,
-    compiled: bool = True,
+    peers: Annotated[list[str] | None, typer.Option("--peer", help=f"From: {', '.join(STYLES)}. Default: all.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Instead of each workload's own length.")] = None,
     minutes: Annotated[float, typer.Option(help="Start no workload that is unlikely to end within this time.")] = 1e6,
     out: Annotated[Path | None, typer.Option("--json", help="Also write the results to this file.")] = None,
 ) -> None:
@@ -113,19 +143,24 @@ def main(
     device = machine.slots[0]
     if suite == Suite.agreement and data_dir is None:
         raise typer.BadParameter("agreement needs real MNIST: give --data-dir")
+    styles = peers or [style for style in STYLES if style != "graphed" or machine.kind == "cuda"]
+    chosen = [(MAIN | EXTRA)[name].on(device) for name in only or (EXTRA if suite == Suite.extra else MAIN)]
+    chosen = [replace(workload, steps=steps or workload.steps) for workload in chosen]
     with tempfile.TemporaryDirectory() as folder:
         if suite == Suite.overheads:
             results, tables = _overheads(device)
         elif suite == Suite.agreement:
             results, tables = _agreement(write_data("mnist", Path(folder), data_dir), device)
+        elif suite == Suite.steps:
+            files = {workload: write_data(workload.data, Path(folder), data_dir) for workload in chosen}
+            results, tables = _steps(files, device, machine.native_bf16, styles)
         else:
-            results, styles = [], ["plain"] * plain + ["tuned"] + ["compiled"] * compiled
-            for name in only or (MAIN if suite == Suite.main else EXTRA):
+            results = []
+            for workload in chosen:
                 if (start := time.monotonic()) + longest - began > 60 * minutes:
-                    note(f"{name}: not measured, for lack of time")
+                    note(f"{workload.title}: not measured, for lack of time")
                     continue
-                note(name)
-                workload = (MAIN | EXTRA)[name].on(device)
+                note(workload.title)
                 bf16 = machine.precision(workload.precision) == "bf16"
                 results += _race(workload, write_data(workload.data, Path(folder), data_dir), device, bf16, styles)
                 longest = max(longest, time.monotonic() - start)

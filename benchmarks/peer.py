@@ -24,6 +24,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.workloads import EVAL_EVERY, Workload
 
+STYLES = ("plain", "tuned", "compiled", "graphed")
 _CNNS = {"cnn1": ([32, 48], 2, [2048, 1024]), "cnn2": ([96, 128, 256], 3, [2048, 2048])}
 
 

@@ -75,14 +75,14 @@ def _peer_ms(entrant: Entrant, device: str, bf16: bool, turn: _Turn) -> float:
     return 1000 * peer.train(entrant.schedule, 0, warm_up=5, when_warm=turn.take)["seconds"] / entrant.workload.steps
 
 
-def step_ms(entrants: Sequence[Entrant], device: str, bf16: bool, module: str = __name__) -> list[float]:
+def step_ms(entrants: Sequence[Entrant], device: str, bf16: bool) -> list[float]:
     """For each entrant, milliseconds per step per run, with evaluation."""
     cores_each = max(1, (os.cpu_count() or 1) // len(entrants))
     variables = {"CDROP_COMPILE": "always", "TORCHINDUCTOR_COMPILE_THREADS": "1", "LOKY_MAX_CPU_COUNT": str(cores_each)}
     with tempfile.TemporaryDirectory() as folder:
         processes = [
             subprocess.Popen(
-                [sys.executable, "-m", module, json.dumps([asdict(entrant), device, bf16, folder])],
+                [sys.executable, "-m", __name__, json.dumps([asdict(entrant), device, bf16, folder])],
                 stdout=subprocess.PIPE,
                 env=variables | os.environ,
             )

@@ -11,7 +11,7 @@ EVAL_EVERY = 100
 _SHAPES = {"mnist": (28, 1, 60_000, 10_000), "svhn": (32, 3, 6_000, 1_000), "photos": (128, 3, 512, 128)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
     title: str
     model: dict[str, Any]

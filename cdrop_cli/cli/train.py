@@ -44,7 +44,9 @@ def train(
             note(f"error: the run in {run.folder} is {run.status}: {run.record.result.error or cause}")
         raise typer.Exit(1)
     (run,), (row,) = runs, gather(runs)
-    typer.echo(f"{row.recipe}: {next(iter(row.arms))}, seed {run.record.seed}, {run.record.result.steps:,} steps")
+    fold = f", the first of {row.data.folds} folds" if row.data.folds > 1 else ""
+    steps = run.record.result.steps
+    typer.echo(f"{row.recipe}: {next(iter(row.arms))}, seed {run.record.seed}{fold}, {steps:,} steps")
     shown, score = [row.default_metric, *row.metrics, "peak-val"], row.data.score
     if row.data.imbalance >= IMBALANCED:
         shown.append("balanced")

@@ -55,7 +55,8 @@ class Lane:
         self.chunks = {split: batches.chunks(split, chunk) for split in self.history.measured}  # type: ignore[arg-type]
 
         self.state = self._state()
-        self.step = Step(data.objective, training, batches, self.masks, self._forward, [*self.weights.masters], update)
+        trained, clips = list(self.weights.masters), any(member.optimizer.clip for member in members)
+        self.step = Step(data.objective, training, batches, self.masks, self._forward, trained, update, clips)
         train = partial(self.step.train, self.state, self.sources)
         if kernels := fused_kernels():
             fused = FusedUpdate(self.optimizers, self.stacked, kernels)

@@ -54,11 +54,13 @@ def rule_of(settings: Optimizer) -> Rule:
 
 
 def learning_rates(settings: Optimizer, horizon: Horizon, steps: NDArray[np.int64]) -> NDArray[np.float64]:
-    """A linear warm-up, then a constant rate or half a cosine that would reach 0 at step T."""
+    """A linear warm-up, then a constant rate or half a cosine that would reach `final_lr`, or 0, at step T."""
     warmup = horizon.resolve(settings.warmup)
     factor = np.minimum(1, (steps + 1) / max(warmup, 1))
     if settings.lr_schedule == "cosine":
-        factor *= (1 + np.cos(np.pi * np.maximum(0, steps - warmup) / max(horizon.steps - warmup, 1))) / 2
+        left = (1 + np.cos(np.pi * np.maximum(0, steps - warmup) / max(horizon.steps - warmup, 1))) / 2
+        floor = (settings.final_lr or 0) / settings.lr
+        factor *= floor + (1 - floor) * left
     return settings.lr * factor
 
 
@@ -68,6 +70,7 @@ class Rates(NamedTuple):
     lr: Tensor
     age: Tensor
     """The number of updates that bias correction counts."""
+    clip: Tensor
     penalty: Tensor
     shrink: Tensor
     mean_decay: Tensor
@@ -88,6 +91,7 @@ def _rates(settings: Optimizer, horizon: Horizon, steps: NDArray[np.int64]) -> N
     columns = {
         "lr": lr,
         "age": age,
+        "clip": settings.clip or np.inf,
         "penalty": 0 if rule.decoupled else rule.weight_decay,
         "shrink": 1 - lr * rule.weight_decay if rule.decoupled else 1,
         "mean_decay": rule.mean_decay,
@@ -111,11 +115,28 @@ class Slot(NamedTuple):
     square: Tensor | None
 
 
+def clipped(gradients: Sequence[Tensor], rates: Rates) -> list[Tensor]:
+    """Each run's gradients, shortened together to a length of at most its `clip`."""
+    runs = len(rates.clip)
+    lengths = [_length(gradient, runs) for gradient in gradients]
+    scale = (rates.clip / (torch.stack(lengths).norm(dim=0) + 1e-6)).clamp(max=1)
+    return [gradient * _along_runs(scale, gradient) for gradient in gradients]
+
+
+def _length(gradient: Tensor, runs: int) -> Tensor:
+    by_run = gradient[None] if runs == 1 else gradient
+    return torch.linalg.vector_norm(by_run[..., None], dim=list(range(1, by_run.ndim + 1)), dtype=torch.float32)
+
+
+def _along_runs(values: Tensor, like: Tensor) -> Tensor:
+    """One value a run, shaped to multiply a lane's tensor. That of a lone run has no axis of runs."""
+    return values.view(values.shape[: like.ndim] + (1,) * (like.ndim - 1))
+
+
 def update(slots: Sequence[Slot], gradients: Sequence[Tensor], rates: Rates) -> None:
     """The rule in plain operations, which a compiler fuses into one pass over each parameter."""
     for slot, gradient in zip(slots, gradients, strict=True):
-        axes = slot.master.ndim
-        rate = Rates(*(each.view(each.shape[:axes] + (1,) * (axes - 1)) for each in rates))
+        rate = Rates(*(_along_runs(each, slot.master) for each in rates))
         direction = gradient = gradient.float() + rate.penalty * slot.master
         if slot.mean is not None:
             direction = rate.mean_decay * slot.mean + rate.mean_gain * gradient

@@ -38,6 +38,7 @@ class Training:
     augment: Sequence[str] = ()
     normalize: bool = False
     channels_last: bool = True
+    label_smoothing: float = 0.0
     eval_every: int = 100
     keep_weights: bool = False
 

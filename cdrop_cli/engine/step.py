@@ -13,7 +13,7 @@ from torch import Tensor
 from cdrop_cli.engine.batches import Batches, BatchSource, Chunk
 from cdrop_cli.engine.forward import Forward, Tensors
 from cdrop_cli.engine.masks import Masks, MaskSource
-from cdrop_cli.engine.optimizers import Rates, rates_at
+from cdrop_cli.engine.optimizers import Rates, clipped, rates_at
 from cdrop_cli.engine.spec import Training
 from cdrop_cli.objectives.objective import Objective
 
@@ -46,6 +46,7 @@ class Step:
     forward: Forward
     trained: Sequence[str]
     update: Callable[[Any, Sequence[Tensor], Rates], None]
+    clips: bool
     for_compiler: bool = False
 
     def train(self, state: State, sources: Sources) -> None:
@@ -55,11 +56,17 @@ class Step:
         with torch.enable_grad(), self.training.autocast():
             outputs = self.forward.training(state.weights | leaves, inputs, masks)
         with torch.enable_grad():
-            loss = self.objective.losses(outputs, targets).mean(1)
+            loss = self._losses(outputs, targets).mean(1)
             gradients = torch.autograd.grad(loss.sum(), list(leaves.values()), materialize_grads=True)
-        self.update(state.slots, gradients, rates_at(sources.rates, state.clock))
+        rates = rates_at(sources.rates, state.clock)
+        self.update(state.slots, clipped(gradients, rates) if self.clips else gradients, rates)
         state.loss_sum.add_(loss.detach())
         state.clock.add_(1)
+
+    def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if smoothing := self.training.label_smoothing:
+            return self.objective.smoothed_losses(outputs, targets, smoothing)
+        return self.objective.losses(outputs, targets)
 
     def answer(self, weights: Tensors, stored: Tensor) -> Tensor:
         """Every run's outputs for these examples, without dropout."""

@@ -1,6 +1,7 @@
 """Naming each example's class: trained by cross-entropy, scored by accuracy."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -21,9 +22,13 @@ class Classification(Objective):
         return (len(self.classes),)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.smoothed_losses(outputs, targets, 0.0)
+
+    def smoothed_losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        each = partial(F.cross_entropy, reduction="none", label_smoothing=smoothing)
         if outputs.is_cpu:  # a few classes do not fill a CPU's vectors, and the batch does
-            return F.cross_entropy(outputs.float().movedim(2, 1), targets, reduction="none")
-        return F.cross_entropy(outputs.flatten(0, 1).float(), targets.flatten(), reduction="none").view(targets.shape)
+            return each(outputs.float().movedim(2, 1), targets)
+        return each(outputs.flatten(0, 1).float(), targets.flatten()).view(targets.shape)
 
     def scores(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs.float().argmax(2) == targets) * 100.0

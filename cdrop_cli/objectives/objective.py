@@ -70,6 +70,10 @@ class Objective(ABC):
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Runs × batch, in fp32. Both arguments begin with those two axes."""
 
+    def smoothed_losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        """What training lowers under `train.label_smoothing`."""
+        raise InputError("train.label_smoothing needs classes")
+
     @abstractmethod
     def scores(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Like `losses`, in the unit of `score`."""

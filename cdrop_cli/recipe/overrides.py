@@ -15,7 +15,7 @@ Overrides = Sequence[tuple[str, Any]]
 NAMED = {
     "dataset": ("train_size", "test_size", "val_size", "folds", "label_noise", "split_seed", "features"),
     "model": ("activation", "init", "batch_norm", "size_rule"),
-    "optimizer": ("lr", "weight_decay", "lr_schedule", "warmup"),
+    "optimizer": ("lr", "weight_decay", "lr_schedule", "warmup", "final_lr", "clip"),
     "schedule": (),
 }
 DEFAULT_NAMES = {"optimizer": "adam", "schedule": "curriculum"}

@@ -90,6 +90,16 @@ class Optimizer(Section):
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     lr_schedule: Literal["constant", "cosine"] = "constant"
     warmup: Duration = 0
+    final_lr: Annotated[float, Field(ge=0)] | None = None
+    clip: Rate | None = None
+
+    @model_validator(mode="after")
+    def _ends_below_its_start(self) -> Self:
+        if self.final_lr is not None and self.lr_schedule != "cosine":
+            raise ValueError("final_lr is where a cosine ends, so it needs lr_schedule: cosine")
+        if self.final_lr is not None and self.final_lr > self.lr:
+            raise ValueError(f"final_lr ({self.final_lr:g}) is above lr ({self.lr:g})")
+        return self
 
 
 class Sgd(Optimizer):
@@ -123,6 +133,7 @@ class Train(Section):
     eval_every: PositiveDuration = 100
     seed: Seed = 0
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    label_smoothing: Annotated[Fraction, Field(ge=0, lt=1)] | None = None
     checkpoint_seconds: Annotated[float, Field(gt=0)] = 60.0
 
     @model_validator(mode="before")

@@ -118,7 +118,10 @@ class Resolver:
         train = settings.train
         common: list[object] = [network.source, sized_by, horizon.steps, train.batch_size, every]
         common += [train.precision, settings.augment, settings.normalize]
-        optimizer = settings.optimizer.model_dump(mode="json") | {"warmup": horizon.resolve(settings.optimizer.warmup)}
+        if train.label_smoothing:
+            common.append(train.label_smoothing)
+        optimizer = settings.optimizer.model_dump(mode="json", exclude_none=True)
+        optimizer["warmup"] = horizon.resolve(settings.optimizer.warmup)
         own = [REVISION, network.spec.model_dump(), [network.targets, curve] if drops else None, optimizer]
         if network.source or network.loaded:
             own += [FOREIGN_REVISION, network.loaded]

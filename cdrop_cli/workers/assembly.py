@@ -39,6 +39,7 @@ def assemble(plan: PackPlan, registry: Registry, splits: Splits, device: str, ke
         augment=first.settings.augment,
         normalize=first.settings.normalize,
         channels_last=first.network.survey.channels_last,
+        label_smoothing=first.settings.train.label_smoothing or 0.0,
         eval_every=first.eval_every,
         keep_weights=keep_weights,
     )

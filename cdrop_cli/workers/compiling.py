@@ -64,7 +64,7 @@ def _orders(plan: PackPlan, pack: Pack) -> list[Order]:
     ]
     machine.append(torch.backends.cpu.get_cpu_capability())
     model = [run.network.structure, run.network.source, run.network.loaded, plan.precision]
-    data = [run.data.score.loss, run.data.moments, run.settings.augment]
+    data = [run.data.score.loss, run.data.moments, run.settings.augment, pack.training.label_smoothing]
     return [
         Order(plan, index, program, cache_folder() / "compiled" / digest(machine, model, data, signature))
         for index, lane in enumerate(pack.lanes)

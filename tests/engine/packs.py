@@ -31,6 +31,7 @@ OPTIMIZERS = [
     RmsProp(name="rmsprop", lr=1e-4, decay=0.9),
     Adam(name="adam", lr=1e-3, betas=(0.8, 0.9), weight_decay=0.1),
     AdamW(name="adamw", weight_decay=0.5),
+    Sgd(name="sgd", lr=0.1, clip=0.5),
 ]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -145,6 +146,7 @@ def beside_plain_loop(pack, runs, loss=F.cross_entropy):
                 x = x * next(kept) / (1 - layer.p * strength) if isinstance(layer, Dropout) else layer(x)
             optimizer.zero_grad()
             loss(x, targets).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), pack.members[run].optimizer.clip or np.inf)
             optimizer.step()
         pack.step()
     return models

@@ -81,3 +81,24 @@ def test_the_learning_rate_warms_up_then_follows_a_cosine(fused):
     before = weights(pack)["1.weight"]
     apply(pack, torch.ones(4, 768), 12, fused)
     torch.testing.assert_close(weights(pack)["1.weight"], before - 1)
+
+
+def test_a_cosine_ends_at_final_lr():
+    settings = Sgd(name="sgd", lr=2, lr_schedule="cosine", warmup=4, final_lr=0.5)
+    expected = [0.5, 1, 1.5, 2, *(0.5 + 0.75 * (1 + np.cos(np.pi * np.arange(16) / 16)))]
+    np.testing.assert_allclose(learning_rates(settings, Horizon(STEPS), np.arange(STEPS)), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_clipped_step_has_the_length_asked_for(dtype):
+    pack = pack_of([member(NETWORKS["cnn"], optimizer=Sgd(name="sgd", lr=1, clip=0.01))], dtype=dtype)
+    before = weights(pack)
+    pack.step()
+    moved = torch.cat([(tensor - before[name]).flatten() for name, tensor in weights(pack).items()])
+    assert moved.norm() == pytest.approx(0.01, rel=0.005)
+
+
+def test_label_smoothing_matches_torchs():
+    pack = pack_of([member(NETWORKS["mlp"], seed) for seed in range(2)], stacked=True, label_smoothing=0.2)
+    (model,) = beside_plain_loop(pack, [1], loss=nn.CrossEntropyLoss(label_smoothing=0.2))
+    assert_same(weights(pack, 1), model.state_dict())

@@ -34,6 +34,8 @@ def test_repeating_a_sweep_trains_only_what_is_missing(cdrop, tiny):
         "model.init=glorot-normal",
         "optimizer.lr=0.02",
         "optimizer.warmup=2",
+        "optimizer.clip=1",
+        "train.label_smoothing=0.1",
         "train.steps=21",
         "train.batch_size=16",
         "train.eval_every=5",

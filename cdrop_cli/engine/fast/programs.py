@@ -68,8 +68,8 @@ def signatures(lane: Lane) -> dict[str, str]:
         name: [(tensor.shape, tensor.stride(), str(tensor.dtype)) for tensor in program.tensors]
         for name, program in programs_of(lane).items()
     }
-    sites = [call.site for call in lane.masks.calls]
-    return {name: digest(layout, sites if name == "step" else None) for name, layout in layouts.items()}
+    of_step = [[call.site for call in lane.masks.calls], lane.step.clips]
+    return {name: digest(layout, of_step if name == "step" else None) for name, layout in layouts.items()}
 
 
 def _lift_constants(graph: fx.GraphModule) -> list[Tensor]:
