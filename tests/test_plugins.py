@@ -151,10 +151,16 @@ def test_a_borrowed_transformer_is_stacked_and_its_attention_follows_the_schedul
     ("line", "retain", "message"),
     [
         ("x = self.first(inputs.flatten(1))", {}, "does not use what its dropout returns"),
-        ("pass", {"drop": 1}, "never calls its dropout idle"),
         ("pass", {"idle": 0.5}, "never calls the dropout that 'idle' names"),
     ],
 )
 def test_dropout_that_cannot_matter_is_refused(cdrop, tiny, line, retain, message):
     said = cdrop("sweep", tiny(model="net", retain=retain), "--plugin", model_plugin(line), status=2).stderr
     assert message in " ".join(said.split())
+
+
+def test_a_model_whose_dropout_is_never_called_is_refused_unless_nothing_is_scheduled(cdrop, tiny):
+    (plugin := model_plugin()).write_text(plugin.read_text().replace("self.drop(", "("))
+    said = cdrop("sweep", tiny(model="net"), "--plugin", plugin, status=2).stderr
+    assert "never calls its dropout drop, idle" in " ".join(said.split())
+    cdrop("train", tiny(model="net", schedule="none"), "--plugin", plugin)

@@ -4,7 +4,9 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from inspect import currentframe
 from math import prod
+from traceback import walk_stack
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -46,6 +48,8 @@ _RANDOM = {
     *(Tensor.bernoulli, Tensor.bernoulli_, Tensor.exponential_, Tensor.multinomial, Tensor.normal_, Tensor.uniform_),
     *(F.gumbel_softmax, F.rrelu),
 }
+_SCALED_DOT_PRODUCT, _MULTI_HEAD = F.scaled_dot_product_attention, F.multi_head_attention_forward
+_WATCHED = {*_DROPOUTS, _SCALED_DOT_PRODUCT, _MULTI_HEAD, *_RECURRENT, *_RANDOM, Tensor.unflatten}
 FUNCTIONS = ("dropout()", "attention()")
 """What a site is called if its module does not hold the rate."""
 _MOST_RATES = 16
@@ -68,7 +72,7 @@ def drop_at_random(x: Tensor, kind: Kind, rate: float) -> Tensor:
     if not rate:
         return x
     if kind == "element" and (not x.is_cpu or x.numel() < _FEW_ELEMENTS):
-        return F.dropout(x, Settled(rate))
+        return torch.dropout(x, Settled(rate), True)
     shape, retain = mask_shape(kind, x), torch.tensor(1 - rate, dtype=torch.float32, device="cpu")
     # One 64-bit draw serves four elements, which on a CPU is several times faster than torch's own dropout.
     words = torch.empty(-(-prod(shape) // 4), dtype=torch.int64, device=x.device).random_(-(2**63), None)
@@ -156,14 +160,31 @@ def _dropout_arguments(
     return input, p, default if given is None else given, inplace
 
 
-def _is_open(rate: object) -> bool:
-    return isinstance(rate, (int, float)) and not isinstance(rate, Settled) and 0 <= rate < 1
+def _is_replayed_unwatched() -> bool:
+    """Whether a checkpoint lies between this call and its module, so that the backward pass repeats it on its own."""
+    if torch.compiler.is_compiling():
+        return False
+    for frame, _ in walk_stack(currentframe()):
+        if (source := frame.f_globals.get("__name__")) in ("torch.utils.checkpoint", f"{__package__}.takeover"):
+            return source == "torch.utils.checkpoint"
+    return False
 
 
 class Watch(TorchFunctionMode):
     def __init__(self, caller: Caller) -> None:
         super().__init__()
         self.caller = caller
+
+    def _takes(self, rate: object) -> bool:
+        if not isinstance(rate, (int, float)):
+            note_draw(self.caller.token)
+            return False
+        if isinstance(rate, Settled) or not 0 <= rate < 1:
+            return False
+        if _is_replayed_unwatched():  # at any other rate, its gradient would be wrong
+            self.caller.draws |= rate > 0
+            return False
+        return True
 
     def _dropper(self, rate: float, function: str) -> Dropper:
         return self.caller.droppers[place_of(self.caller.token, rate, function, torch.compiler.is_compiling())]
@@ -172,22 +193,24 @@ class Watch(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func not in _WATCHED:
+            return func(*args, **kwargs)
         if func in _DROPOUTS:
             kind, always_inplace = _DROPOUTS[func]
             x, rate, training, inplace = _dropout_arguments("alpha" not in kind, *args, **kwargs)
-            if training and _is_open(rate):
+            if training and self._takes(rate):
                 return dropped(self._dropper(rate, "dropout()"), x, kind, rate, inplace or always_inplace)
-        elif func is F.scaled_dot_product_attention:
+        elif func is _SCALED_DOT_PRODUCT:
             attention = Attention(*args, **kwargs)
-            if _is_open(attention.dropout_p):
+            if self._takes(attention.dropout_p):
                 return self._dropper(attention.dropout_p, "attention()").attend(attention)
-        elif func is F.multi_head_attention_forward:
+        elif func is _MULTI_HEAD:
             with Watch(self.caller):
                 return _multi_head_attention(*args, **kwargs)
         elif func in _RECURRENT:
             at = 5 if isinstance(args[3], bool) else 6  # a packed sequence comes as two arguments
             layers, rate, training = args[at - 1 : at + 2]
-            if training and layers > 1 and rate and _is_open(rate):
+            if training and layers > 1 and rate and self._takes(rate):
                 args = (*args[:at], Settled(self._dropper(rate, "dropout()").recurrent_rate(rate)), *args[at + 1 :])
         elif func in _RANDOM:
             note_draw(self.caller.token)

@@ -58,7 +58,7 @@ def kept_at(rate: float) -> float:
 
 def as_layer(module: nn.Module) -> tuple[Kind, str] | None:
     """If dropping is all that the module does: its kind, and the attribute that holds its rate."""
-    if kind := _KINDS.get(type(module).forward):
+    if kind := _KINDS.get(getattr(type(module), "forward", None)):
         return kind, "p"
     # Stochastic depth calls no function of its own, so its class is all that tells it from other randomness.
     named = any(cls.__name__.endswith(("DropPath", "StochasticDepth")) for cls in type(module).__mro__)

@@ -10,6 +10,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial, update_wrapper
+from inspect import getattr_static, isfunction
 from types import MethodType
 from typing import Any
 
@@ -22,7 +23,6 @@ from cdrop_cli.dropout.layer import Kind
 from cdrop_cli.dropout.sites import DEPTH_KINDS, Site, as_layer, declared_rate, modules_of, rates_in, site_of
 
 _TAP, _EARLIER = "_dropout_tap", "_dropout_earlier"
-_ENTRANCES = ("forward", "forward_features", "forward_head", "training_step")
 _REPLICATE = "_replicate_for_data_parallel"
 
 
@@ -60,9 +60,11 @@ class _CallerTap(_Tap):
         # A graph pays for a watch only while it is traced, and must not depend on what has been seen so far.
         if torch.compiler.is_compiling():
             return module.training
-        if module.training and not self.caller.ran and method == _whole_pass(module):
+        if method in self.quiet:
+            return False
+        if not self.caller.ran and module.training and method == _whole_pass(module):
             self.generators = other_generators()
-        return method not in self.quiet and (module.training or self.owner.in_evaluation)
+        return module.training or self.owner.in_evaluation
 
     def has_run(self, module: nn.Module, method: str) -> None:
         if torch.compiler.is_compiling() or not module.training:
@@ -124,9 +126,30 @@ def _bound_entrance(module: nn.Module, method: str) -> MethodType:
     return MethodType(_entrance(cls, method), module)
 
 
+def _is_torchs(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("torch.")
+
+
+@cache
+def _ways_in(cls: Any) -> tuple[str, ...]:
+    """`forward`, and the methods written beside it: a training loop or a checkpoint may call those directly."""
+    methods = ["forward"] if isfunction(getattr(cls, "forward", None)) else []
+    for base in cls.__mro__:
+        own = [name for name, value in vars(base).items() if isfunction(value) and not _is_torchs(value)]
+        methods += [name for name in own if not name.startswith("__") and not hasattr(nn.Module, name)]
+        if "forward" in vars(base) or "training_step" in vars(base):
+            break
+    return tuple(name for name in dict.fromkeys(methods) if isfunction(getattr_static(cls, name)))
+
+
+def _methods_of(module: nn.Module) -> tuple[str, ...]:
+    cls: Any = type(module)
+    return ("forward",) if as_layer(module) else _ways_in(cls)
+
+
 def _entrances_of(module: nn.Module) -> list[str]:
     """The methods that lead straight to its tap."""
-    return [name for name in _ENTRANCES if name in vars(module) and vars(module)[name] == _bound_entrance(module, name)]
+    return [name for name in _methods_of(module) if vars(module).get(name) == _bound_entrance(module, name)]
 
 
 def _replicate_for_data_parallel(module: nn.Module) -> nn.Module:
@@ -137,38 +160,31 @@ def _replicate_for_data_parallel(module: nn.Module) -> nn.Module:
 
 
 def _install(module: nn.Module, tap: _Tap) -> None:
-    attributes = vars(module)
+    attributes, methods = vars(module), _methods_of(module)
     if _EARLIER not in attributes:  # else entrances are in place, perhaps under someone else's wrapper
-        attributes[_EARLIER] = {method: attributes[method] for method in _ENTRANCES if method in attributes}
-    for method in _ENTRANCES:
-        is_plain = attributes.get(method, None) in (None, attributes[_EARLIER].get(method), _own(module, method))
-        if hasattr(type(module), method) and is_plain:
-            attributes[method] = _bound_entrance(module, method)
+        attributes[_EARLIER] = {name: attributes[name] for name in methods if name in attributes}
+    for name in methods:
+        unpickled_entrance = MethodType(getattr(type(module), name), module)
+        if attributes.get(name) in (None, attributes[_EARLIER].get(name), unpickled_entrance):
+            attributes[name] = _bound_entrance(module, name)
     attributes.update({_TAP: tap, _REPLICATE: MethodType(_replicate_for_data_parallel, module)})
-
-
-def _own(module: nn.Module, method: str) -> object:
-    """The class's method, which is what an entrance becomes when it is unpickled."""
-    return MethodType(getattr(type(module), method), module) if hasattr(type(module), method) else None
 
 
 def _uninstall(module: nn.Module) -> None:
     attributes, ours = vars(module), _entrances_of(module)
-    del attributes[_TAP], attributes[_REPLICATE]
     earlier = attributes[_EARLIER]
-    for method in ours:
-        del attributes[method]
+    for name in (_TAP, _REPLICATE, *ours):
+        del attributes[name]
     # A wrapper that was put around an entrance still calls it, so the way to the earlier one stays.
-    if not any(method in attributes for method in _ENTRANCES):
+    if not any(name in attributes for name in _methods_of(module)):
         del attributes[_EARLIER]
-    attributes.update({method: earlier[method] for method in ours if method in earlier})
+    attributes.update({name: earlier[name] for name in ours if name in earlier})
 
 
 def _may_call_dropout(module: nn.Module) -> bool:
     """torch's own modules drop only through their layers, except for attention and recurrent ones."""
-    methods = (getattr(type(module), method, None) for method in _ENTRANCES)
-    foreign = any(method and not getattr(method, "__module__", "").startswith("torch.") for method in methods)
-    return foreign or declared_rate(module) is not None
+    methods = (getattr(type(module), name) for name in _methods_of(module))
+    return not all(map(_is_torchs, methods)) or declared_rate(module) is not None
 
 
 class Takeover:

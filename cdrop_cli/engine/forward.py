@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -103,14 +104,21 @@ class Forward:
             if stacked and isinstance(module, nn.modules.batchnorm._BatchNorm):  # vmap's takes nothing else
                 module.forward = partial(_in_fp32, module)  # type: ignore[method-assign]
 
-    def _one(self, tensors: Tensors, inputs: Tensor, feed: Feed) -> Tensor:
-        if self._model.training:
-            self._now.masks = {site: iter(calls) if calls else None for site, calls in feed.items()}
-        given = dict(tensors)
+    def _dropping(self, feed: Feed, tensors: Tensors, inputs: Tensor, parts: list[Tensor]) -> Tensor:
+        """`parts` stand for the feed's tensors, in order: vmap is quicker over a flat list."""
+        own = iter(parts)
+        self._now.masks = {
+            site: iter([type(fed)(*islice(own, len(fed))) for fed in calls]) if calls else None
+            for site, calls in feed.items()
+        }
         try:
-            outputs = functional_call(self._model, given, (inputs,), tie_weights=self._tied)
+            return self._one(tensors, inputs)
         finally:
             self._now.masks = None
+
+    def _one(self, tensors: Tensors, inputs: Tensor) -> Tensor:
+        given = dict(tensors)
+        outputs = functional_call(self._model, given, (inputs,), tie_weights=self._tied)
         for name in self._buffers:
             if given[name] is not tensors[name]:  # the model assigned to its buffer instead of updating it
                 tensors[name].copy_(given[name].detach())
@@ -123,17 +131,17 @@ class Forward:
     def training(self, tensors: Tensors, inputs: Tensor, feed: Feed) -> Tensor:
         """Outputs, runs × batch × …, for each run's own batch."""
         self._set_mode(training=True)
+        parts = [part for calls in feed.values() for fed in calls for part in fed]
         if self._stacked:
-            return torch.vmap(self._one)(tensors, inputs, feed)
-        own = {site: [type(fed)(*[each[0] for each in fed]) for fed in calls] for site, calls in feed.items()}
-        return self._one(tensors, inputs[0], own)[None]
+            return torch.vmap(lambda *given: self._dropping(feed, *given))(tensors, inputs, parts)
+        return self._dropping(feed, tensors, inputs[0], [part[0] for part in parts])[None]
 
     def evaluating(self, tensors: Tensors, inputs: Tensor) -> Tensor:
         """Outputs, runs × batch × …, for one batch and without dropout."""
         self._set_mode(training=False)
         if self._stacked:
-            return torch.vmap(self._one, in_dims=(0, None, None))(tensors, inputs, {})
-        return self._one(tensors, inputs, {})[None]
+            return torch.vmap(self._one, in_dims=(0, None))(tensors, inputs)
+        return self._one(tensors, inputs)[None]
 
     @contextmanager
     def on_host(self, member: Member, step: int) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import random
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -62,7 +63,7 @@ def _detach_derived_weights(model: nn.Module) -> None:
 def count_parameters(spec: Spec, task: Task, registry: Registry) -> int | None:
     """The model's size, found without allocating it. None if its factory needs real tensors."""
     try:
-        with torch.device("meta"):
+        with torch.device("meta"), warnings.catch_warnings(action="ignore"):  # loading weights warns of each tensor
             return sum(parameter.numel() for parameter in build(spec, task, 0, registry).parameters())
     except InputError:
         return None

@@ -15,6 +15,7 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from cdrop_cli import DropoutScheduler, InputError
 
@@ -234,6 +235,31 @@ def test_targets_reach_through_a_checkpoint_wrapper_and_the_second_pass_drops_th
     output = model(x := torch.ones(20_000, requires_grad=True))
     assert zeros(output) == pytest.approx(0.125, abs=0.01)
     torch.testing.assert_close(torch.autograd.grad(output.sum(), x)[0], 2 * output)
+
+
+class Parts(nn.Module):
+    def encode(self, x):
+        return F.dropout(x, 0.25).square()
+
+    def forward(self, x, part):
+        return checkpoint(part, F.dropout(x, 1e-9), use_reentrant=False)
+
+
+@pytest.mark.parametrize("is_a_method", [True, False])
+def test_a_checkpointed_method_is_scheduled_and_a_closure_is_named_and_both_have_true_gradients(is_a_method):
+    (scheduler := DropoutScheduler(model := Parts(), linear, 2)).step()
+    part = model.encode if is_a_method else lambda x: F.dropout(x, 0.25).square()
+    output = model(x := torch.ones(20_000, requires_grad=True), part)
+    assert zeros(output) == pytest.approx(0.125 if is_a_method else 0.25, abs=0.01)
+    torch.testing.assert_close(torch.autograd.grad(output.sum(), x)[0], 2 * output)
+    assert len(scheduler.not_covered) == (not is_a_method)
+    assert zeros(model.encode(x)) == pytest.approx(0.125, abs=0.01)
+
+
+def test_traced_and_scripted_parts_do_no_harm():
+    model = nn.Sequential(torch.jit.script(nn.Identity()), torch.fx.symbolic_trace(Fused()))
+    DropoutScheduler(model, linear, 2).step()
+    assert zeros(model(torch.ones(20_000))) == pytest.approx(0.125, abs=0.01)
 
 
 @pytest.mark.parametrize("scheduler_first", [False, True])
