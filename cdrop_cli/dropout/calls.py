@@ -49,7 +49,7 @@ _RANDOM = {
     *(F.gumbel_softmax, F.rrelu),
 }
 _SCALED_DOT_PRODUCT, _MULTI_HEAD = F.scaled_dot_product_attention, F.multi_head_attention_forward
-_WATCHED = {*_DROPOUTS, _SCALED_DOT_PRODUCT, _MULTI_HEAD, *_RECURRENT, *_RANDOM, Tensor.unflatten}
+_WATCHED = {*_DROPOUTS, _SCALED_DOT_PRODUCT, _MULTI_HEAD, *_RECURRENT, *_RANDOM}
 FUNCTIONS = ("dropout()", "attention()")
 """What a site is called if its module does not hold the rate."""
 _MOST_RATES = 16
@@ -130,7 +130,7 @@ class Caller:
         self, name: str, cls: str, holders: Sequence[tuple[nn.Module, str]], droppers: Sequence[Dropper]
     ) -> None:
         self.name, self.cls, self.holders, self.droppers = name, cls, holders, droppers
-        self.ran = self.drops = False
+        self.ran = self.traced = self.drops = False
         self.draws = False
         """Whether it, or a module inside it, draws random numbers in another way."""
         # torch.compile ties a graph to any other object that it is shown, and like blocks could then not share one.
@@ -149,6 +149,10 @@ def place_of(token: Tensor, rate: float, function: str, note: bool) -> int:
     return place
 
 
+def note_trace(token: Tensor) -> None:
+    vars(token)["caller"].traced = True
+
+
 def note_draw(token: Tensor) -> None:
     vars(token)["caller"].draws = True
 
@@ -165,7 +169,7 @@ def _is_replayed_unwatched() -> bool:
     if torch.compiler.is_compiling():
         return False
     for frame, _ in walk_stack(currentframe()):
-        if (source := frame.f_globals.get("__name__")) in ("torch.utils.checkpoint", f"{__package__}.takeover"):
+        if (source := frame.f_globals.get("__name__")) in ("torch.utils.checkpoint", f"{__package__}.taps"):
             return source == "torch.utils.checkpoint"
     return False
 
@@ -193,6 +197,8 @@ class Watch(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func is Tensor.unflatten and torch.compiler.is_compiling():  # torch 2.11 cannot trace it under a mode
+            return torch.unflatten(*args, **kwargs)
         if func not in _WATCHED:
             return func(*args, **kwargs)
         if func in _DROPOUTS:
@@ -214,6 +220,4 @@ class Watch(TorchFunctionMode):
                 args = (*args[:at], Settled(self._dropper(rate, "dropout()").recurrent_rate(rate)), *args[at + 1 :])
         elif func in _RANDOM:
             note_draw(self.caller.token)
-        elif func is Tensor.unflatten and torch.compiler.is_compiling():  # torch 2.11 cannot trace it under a mode
-            func = torch.unflatten
         return func(*args, **kwargs)

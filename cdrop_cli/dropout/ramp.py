@@ -31,14 +31,15 @@ class Dial:
 # Bookkeeping runs while a graph is traced, and is no part of it.
 torch.compiler.assume_constant_result(calls.place_of)
 torch.compiler.assume_constant_result(calls.note_draw)
+torch.compiler.assume_constant_result(calls.note_trace)
 
 
 class Ramp(Dropper):
     """Without a dial, the site keeps its fixed rate. Without a `target`, it ramps to the rate that it asks for."""
 
-    def __init__(self, site: Site, dial: Dial | None, target: float | None) -> None:
+    def __init__(self, site: Site, kind: Kind | None, dial: Dial | None = None, target: float | None = None) -> None:
         super().__init__(site)
-        self.dial, self.target = dial, target if dial else None
+        self.kind, self.dial, self.target = kind, dial, target
 
     def _full(self, rate: float) -> float:
         return rate if self.target is None else 1 - self.target

@@ -46,11 +46,16 @@ def _require_matches(sites: Sequence[Site], patterns: Sequence[str], argument: s
             raise InputError(f"{argument}: {unknown('dropout site', pattern, dict.fromkeys(known))}")
 
 
+def _ramps_in_use(model: nn.Module) -> list[Ramp]:
+    takeover = Takeover.of(model)
+    return [ramp for ramp in takeover.droppers.values() if isinstance(ramp, Ramp) and ramp.dial] if takeover else []
+
+
 class DropoutScheduler:
     """Ramps each dropout site of a model to the rate it was built with. Call `step()` after each optimizer step.
 
     Calls to dropout functions show only when the model runs, so `retain` and `not_covered` are complete after the first
-    forward pass in training mode. A new scheduler on the same model takes over from this one.
+    forward pass in training mode. A new scheduler for any of the same sites takes over from this one.
 
     Args:
         schedule: a registered name, `{"name": ..., option: ...}`, or a function `(step, horizon) -> strength`.
@@ -83,24 +88,35 @@ class DropoutScheduler:
         self._dial = Dial()
         self._ramps: list[Ramp] = []
         self._opted_out: list[Site] = []
+        self._beside = self._ramps_that_stay(model)
         self._takeover = Takeover(model, self._ramp, after_forward=self._after_forward)
         self._has_run = self._has_stepped = False
         self._warned: set[str] = set()
         self._check()
         self.set_step(0)
-        self._takeover.attach()
         self._woken = wake(model, self._retain)
+        self._takeover.attach()
+
+    def _schedules(self, site: Site, kind: Kind | None) -> bool:
+        is_named = self._patterns is None or any(map(site.matches, self._patterns))
+        return is_named and (self._stochastic_depth or kind not in DEPTH_KINDS)
+
+    def _ramps_that_stay(self, model: nn.Module) -> dict[str, Ramp]:
+        """Those of the model's earlier schedulers that have no site in common with this one."""
+        earlier = _ramps_in_use(model)
+        replaced = {ramp.dial for ramp in earlier if self._schedules(ramp.site, ramp.kind)}
+        return {ramp.site.name: ramp for ramp in earlier if ramp.dial not in replaced}
 
     def _ramp(self, site: Site, kind: Kind | None) -> Ramp:
-        scheduled = self._patterns is None or any(map(site.matches, self._patterns))
-        if kind in DEPTH_KINDS and not self._stochastic_depth:
-            self._opted_out.append(site)
-            scheduled = False
+        if site.name in self._beside:
+            return self._beside[site.name]
+        if not self._schedules(site, kind):
+            if kind in DEPTH_KINDS and not self._stochastic_depth:
+                self._opted_out.append(site)
+            return Ramp(site, kind)
         pattern = site.pattern_in(self._retain)
-        ramp = Ramp(site, self._dial if scheduled else None, None if pattern is None else self._retain[pattern])
-        if scheduled:
-            self._ramps.append(ramp)
-        return ramp
+        self._ramps.append(Ramp(site, kind, self._dial, None if pattern is None else self._retain[pattern]))
+        return self._ramps[-1]
 
     def _targets(self) -> dict[Site, float]:
         """θ̄ for the scheduled sites that are known so far: the layers, and the calls that have been seen."""
@@ -160,7 +176,7 @@ class DropoutScheduler:
     def check_step(self) -> None:
         """After a training step: warn if sites were in eval mode, and so dropped nothing."""
         model, is_first, self._has_stepped = self._takeover.model, not self._has_stepped, True
-        if not self._has_run and any(caller.ran or caller.drops for caller in self._takeover.callers):
+        if not self._has_run and any(caller.ran or caller.traced or caller.drops for caller in self._takeover.callers):
             self._after_forward(whole_pass=False)  # it was compiled, or did not enter by the model's `forward`
         if self._dial.was_read and not is_first:
             return
@@ -196,11 +212,15 @@ class DropoutScheduler:
 
     def remove(self) -> None:
         """Leave the model as it was built."""
-        if self._takeover.attached:
-            self._takeover.release()
+        model = self._takeover.model
+        if any(ramp.dial is self._dial for ramp in _ramps_in_use(model)):  # else it has been taken over
             for module, attribute in self._woken:
                 setattr(module, attribute, 0.0)
+        for ramp in self._ramps:
+            ramp.dial = ramp.target = None
         self._ramps = []
+        if (takeover := Takeover.of(model)) and not _ramps_in_use(model):
+            takeover.release()
 
     def __repr__(self) -> str:
         lines = [f"DropoutScheduler({self.name}, step {self.step_count:,} of {self.horizon.steps:,})"]

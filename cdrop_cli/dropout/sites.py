@@ -1,5 +1,6 @@
 """Naming the places where a model drops things, and choosing among them by pattern."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -19,6 +20,7 @@ _KINDS: dict[object, Kind] = {
 DEPTH_KINDS = ("sample", "unscaled-sample", "batch")
 """Those of stochastic depth."""
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_RATE_NAME = re.compile(r"dropout(_p|_prob|_probability|_rate|_ratio)?$|^drop_rate$")
 _BARELY = 1e-30
 _MOST_NAMED = 4
 
@@ -35,7 +37,8 @@ class Site:
 
     def matches(self, pattern: str) -> bool:
         """By its group, or by a pattern for its name or for a module that contains it."""
-        return pattern == self.group or fnmatchcase(self.name, pattern) or fnmatchcase(self.name, f"{pattern}.*")
+        name = self.name.partition("#")[0]  # `dropout()` stands for `dropout()#2` too
+        return pattern == self.group or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
     def pattern_in(self, retain: Mapping[str, float]) -> str | None:
         """The last of these patterns to match."""
@@ -120,7 +123,7 @@ def wake(model: nn.Module, retain: Mapping[str, float]) -> list[tuple[nn.Module,
         (module, name)
         for path, module in modules_of(model)
         for name in rates_in(module)
-        if ("dropout" in name or name == "drop_rate") and not getattr(module, name)
+        if _RATE_NAME.search(name) and not getattr(module, name)
         if site_of(model, path, module, name).pattern_in(retain)
     ]
     for module, name in asleep:

@@ -17,7 +17,8 @@ from cdrop_cli.dropout.attention import SHORT_KEYS, Attention, is_long
 from cdrop_cli.dropout.calls import Dropper, Settled
 from cdrop_cli.dropout.layer import Kind, is_channels_last, mask_shape
 from cdrop_cli.dropout.sites import Site
-from cdrop_cli.dropout.takeover import Takeover, other_generators
+from cdrop_cli.dropout.takeover import Takeover
+from cdrop_cli.dropout.taps import other_generators
 from cdrop_cli.models.build import seeded
 from cdrop_cli.objectives.objective import Objective
 

@@ -321,6 +321,35 @@ def test_a_new_scheduler_takes_over_a_copy_or_the_model_itself_from_the_built_ra
     assert rates(twin) == pytest.approx([0.125, 0.125], abs=0.01)
 
 
+def test_schedulers_of_different_sites_work_side_by_side():
+    def rates():
+        return pytest.approx([zeros(part(torch.ones(20_000))) for part in model], abs=0.01)
+
+    model = nn.Sequential(nn.Dropout(0.25), Fused())
+    first, second = DropoutScheduler(model, linear, 2, targets="0"), DropoutScheduler(model, "none", 2, targets="1")
+    first.step()
+    assert rates() == [0.125, 0]
+    first.remove()
+    assert rates() == [0.25, 0]
+    second.remove()
+    assert rates() == [0.25, 0.25] and "forward" not in vars(model[0])
+
+
+def test_a_compiled_model_without_dropout_is_refused_at_the_first_step():
+    (model := Calling(lambda self, x: x + 1)).layer = None
+    scheduler = DropoutScheduler(model, "curriculum", 5)
+    torch.compile(model, backend="eager", fullgraph=True)(torch.ones(3))
+    with pytest.raises(InputError, match="found no dropout"):
+        scheduler.step()
+
+
+def test_integers_that_look_like_rates_stay_integers():
+    model = Calling(lambda self, x: self.layer(F.pad(x, (self.p, self.dropout_layers))))
+    model.p = model.dropout_layers = 0
+    DropoutScheduler(model, "constant", 5, retain={"*": 0.75})
+    assert zeros(model(torch.ones(20_000))) == pytest.approx(0.25, abs=0.01)
+
+
 def test_a_bf16_model_still_drops_one_in_a_thousand():
     model = nn.Sequential(nn.Dropout(0.001))
     DropoutScheduler(model, "constant", 1)

@@ -91,6 +91,15 @@ def test_a_seed_of_a_vit_is_the_same_alone_and_in_a_pack(device, length):
         assert_same(weights(together, index), weights(trained(pack_of([members[index]], device=device))))
 
 
+def test_a_resumed_vit_ends_as_an_unbroken_one(length):
+    unbroken, resumed = trained(pack_of(runs(), True), 3), pack_of(runs(), True)
+    for run in range(3):
+        for name, tensor in resumed.of_run(run).items():
+            tensor.copy_(unbroken.of_run(run)[name])
+    resumed.seek(3)
+    assert_same(weights(trained(resumed), 2), weights(trained(unbroken), 2), tolerance=0)
+
+
 @pytest.mark.parametrize("stacked", [False, True])
 def test_a_vit_step_traced_on_one_pack_gives_another_the_eager_weights(stacked, length):
     def shallow():
