@@ -17,7 +17,9 @@ def _sample(seeds: Sequence[Sequence[StoredRun]]) -> Sample | None:
     if list(map(len, stored)) != list(map(len, seeds)):
         return None
     units = [fold.example if fold.group is None else -1 - fold.group for fold in stored[0]]
-    return Sample(np.array([np.concatenate([fold.score for fold in folds]) for folds in stored]), np.concatenate(units))
+    scores = np.array([np.concatenate([fold.score for fold in folds]) for folds in stored])
+    sample = Sample(scores, np.concatenate(units))
+    return sample.under_root() if seeds[0][0].record.data.score.root else sample
 
 
 def _over_examples(arms: Sequence[Arm], samples: Sequence[Sample]) -> Spread | None:

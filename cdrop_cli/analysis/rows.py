@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from cdrop_cli.base.errors import InputError
-from cdrop_cli.objectives.metrics import default_metric, measure
+from cdrop_cli.objectives.metrics import METRICS, default_metric, measure
 from cdrop_cli.objectives.score import Score
 from cdrop_cli.store.documents import Damaged, NewerFormat
 from cdrop_cli.store.folder import RunFolder, find_runs
@@ -67,7 +67,11 @@ def _pooled(folds: Sequence[StoredRun], metric: str) -> float:
         return folds[0].metrics[metric]
     if metric == "balanced":  # a fold may lack a class
         return fmean(recall for recall in _recalls(folds) if recall is not None)
-    return fmean([run.metrics[metric] for run in folds], [run.record.data.test for run in folds])
+    values, sizes = [run.metrics[metric] for run in folds], [run.record.data.test for run in folds]
+    if METRICS[metric].split is None:
+        return fmean(values, sizes)
+    score = folds[0].record.data.score
+    return score.from_mean(fmean(map(score.to_mean, values), sizes))
 
 
 @dataclass(eq=False)

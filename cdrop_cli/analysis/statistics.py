@@ -74,6 +74,11 @@ class Sample:
     units: NDArray[np.integer]
     """A number for each example. Those with the same one count as one, here and across the samples of a comparison."""
 
+    def under_root(self) -> "Sample":
+        """For squared errors: what each does to the root of their mean, which is linear for a small change."""
+        roots = np.sqrt(self.scores.mean(1, np.float64, keepdims=True))
+        return Sample(self.scores / (2 * np.where(roots > 0, roots, 1)), self.units)
+
 
 @dataclass(frozen=True)
 class Spread:

@@ -13,6 +13,10 @@ from cdrop_cli.engine.spec import Training
 from cdrop_cli.engine.weights import Weights
 from cdrop_cli.objectives.metrics import Curves
 
+# Values are rounded, so that equal scores tie whatever the order of their sums.
+_LEAST_DECIMALS = 6
+_HIDDEN_DECIMALS = 4
+
 
 class History:
     def __init__(self, runs: int, weights: Weights, data: Splits, training: Training) -> None:
@@ -21,6 +25,8 @@ class History:
         self._steps = [*range(every, steps, every), steps]
         self._exact = torch.float32 if device.type == "mps" else torch.float64
         self._validates = len(data.val) > 0
+        self._score = data.objective.score
+        self._decimals = max(_LEAST_DECIMALS, self._score.decimals + _HIDDEN_DECIMALS)
         self.measured = {
             name: torch.zeros(2, runs, len(part), device=device)
             for name, part in (("test", data.test), ("val", data.val))
@@ -53,11 +59,12 @@ class History:
         index = ((clock - 1) // every).clamp(0, len(self._steps) - 1)
         test = self.measured["test"].mean(2, dtype=self._exact)
         val = self.measured["val"].mean(2, dtype=self._exact) if self._validates else torch.zeros_like(test)
-        row = torch.stack([loss_sum.to(self._exact) / (clock - index * every), test[0], val[0], val[1]], dim=1)
+        loss, val_score = loss_sum.to(self._exact) / (clock - index * every), self._score.from_mean(val[0])
+        row = torch.stack([loss, self._score.from_mean(test[0]), val_score, val[1]], dim=1)
         carried["curves"].index_copy_(1, index, row[:, None])
         loss_sum.zero_()
         if self._validates:
-            self._keep_if_best(self._data.objective.score.sign * val[0].round(decimals=6))
+            self._keep_if_best(self._score.sign * val_score.round(decimals=self._decimals))
         alive, finite = carried["diverged_at"] == 0, row.isfinite().all(1) & test[1].isfinite()
         _copy_where(alive & ~finite, clock, carried["diverged_at"])
         _copy_where(alive & finite, index + 1, carried["evaluations"])
@@ -80,7 +87,8 @@ class History:
 
     def curves(self, run: int) -> Curves:
         count = int(self.carried["evaluations"][run])
-        loss, test, val, val_loss = self.carried["curves"][run, :count].cpu().double().T.round(decimals=6).tolist()
+        rows = self.carried["curves"][run, :count].cpu().double()
+        loss, test, val, val_loss = rows.T.round(decimals=self._decimals).tolist()
         curves = Curves(step=self._steps[:count], loss=loss, test=test)
         own_epoch = len(self._data.train) // self._training.batch_size
         curves.steps_per_epoch = self._training.horizon.steps_per_epoch or own_epoch  # folds share the shortest
@@ -89,7 +97,7 @@ class History:
         if count == len(self._steps):
             curves.recall = self._data.objective.by_class(self.scores(run), self._data.test.labels)
             if self.train_scores is not None:
-                curves.train_score = self.train_scores[run].mean(dtype=self._exact).item()
+                curves.train_score = self._score.from_mean(self.train_scores[run].mean(dtype=self._exact).item())
         return curves
 
     def scores(self, run: int) -> NDArray[np.float32]:

@@ -40,6 +40,8 @@ class Objective(ABC):
 
     score: Score
     classes: Sequence[str] = ()
+    vocabulary: int = 0
+    """Where the model's inputs are tokens, how many different ones there are."""
 
     @property
     @abstractmethod
@@ -76,7 +78,7 @@ class Objective(ABC):
 
     @abstractmethod
     def scores(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Like `losses`, in the unit of `score`."""
+        """Like `losses`, in the unit of `score`, or in its square if that is a root."""
 
     def by_class(self, scores: Array, targets: Array) -> list[float | None]:
         """Each class's mean score, or None where it has no example."""

@@ -1,10 +1,15 @@
 """What a result is measured in. Stored with each run, so that reports need neither torch nor the objective."""
 
+from typing import Any, TypeVar
+
 from pydantic import BaseModel, ConfigDict
+
+Values = TypeVar("Values", bound=Any)
+"""A number, an array or a tensor."""
 
 
 class Score(BaseModel):
-    """A split's score is the mean of its examples' scores."""
+    """A split's score is the mean of its examples' scores, or the root of that mean."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -20,11 +25,20 @@ class Score(BaseModel):
     """What one example is called."""
     loss: str
     """The name of the loss that training lowers."""
+    root: bool = False
+    """Examples' scores are squares, and a split's is the root of their mean."""
 
     @property
     def sign(self) -> int:
         """A score times this is higher where it is better."""
         return -1 if self.lower_is_better else 1
+
+    def from_mean(self, mean: Values) -> Values:
+        """A split's score, from the mean of its examples' scores."""
+        return mean**0.5 if self.root else mean
+
+    def to_mean(self, score: Values) -> Values:
+        return score**2 if self.root else score
 
 
 ACCURACY = Score(
