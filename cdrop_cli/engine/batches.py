@@ -23,7 +23,7 @@ class BatchSource(NamedTuple):
     order: Tensor
     """Seeds × batches × batch size: this epoch's permutations."""
     counters: Tensor
-    """For augmentation."""
+    """For cutting and augmentation."""
     seed_rows: Tensor | None
 
 
@@ -52,7 +52,10 @@ class Batches:
         moments = data.moments if training.normalize else None
         self.read = data.objective.reader(Form(self._device, training.dtype, training.channels_last, moments))
         self._augment = data.objective.augmenter(training.augment, self._device) if training.augment else None
-        self._bits = Bits({"augment": self._augment.draws * self._size} if self._augment else {})
+        self._cut = data.objective.cut
+        draws = {"cut": data.objective.cut_draws, "augment": self._augment.draws if self._augment else 0}
+        self._counts = {purpose: each * self._size for purpose, each in draws.items() if each}
+        self._bits = Bits(self._counts)
 
     def source(self, seeds: Seeds) -> BatchSource:
         order = torch.zeros(len(seeds.distinct), self.steps_per_epoch, self._size, dtype=torch.int64)
@@ -68,9 +71,12 @@ class Batches:
         """Inputs and targets, each runs × batch × …"""
         chosen = source.order.index_select(1, clock % self.steps_per_epoch).view(-1)
         stored, targets = source.stored.index_select(0, chosen), source.targets.index_select(0, chosen)
+        drawn = self._bits.at(source.counters, clock) if self._counts else []
+        bits = {purpose: each.reshape(len(chosen), -1) for purpose, each in zip(self._counts, drawn, strict=True)}
+        if "cut" in bits:
+            stored, targets = self._cut(stored, targets, bits["cut"])
         if self._augment:
-            (bits,) = self._bits.at(source.counters, clock)
-            stored = self._augment(stored, bits.reshape(len(chosen), -1))
+            stored = self._augment(stored, bits["augment"])
         inputs = _per_run_as_laid_out(self.read(stored.unflatten(0, (-1, self._size))), source.seed_rows)
         return inputs, per_run(targets.unflatten(0, (-1, self._size)), source.seed_rows)
 

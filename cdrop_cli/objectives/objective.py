@@ -42,6 +42,8 @@ class Objective(ABC):
     classes: Sequence[str] = ()
     vocabulary: int = 0
     """Where the model's inputs are tokens, how many different ones there are."""
+    cut_draws: int = 0
+    """How many random int16 values `cut` needs for one example."""
 
     @property
     @abstractmethod
@@ -64,6 +66,10 @@ class Objective(ABC):
     @abstractmethod
     def reader(self, form: Form) -> Callable[[Tensor], Tensor]:
         """From stored examples, under any leading axes, to the model's input in a tensor of its own."""
+
+    def cut(self, stored: Tensor, targets: Tensor, bits: Tensor) -> tuple[Tensor, Tensor]:
+        """The part of each stored example that one step trains on, with its targets."""
+        return stored, targets
 
     def augmenter(self, kinds: Sequence[str], device: torch.device) -> Augmenter:
         raise InputError("augment needs images")
