@@ -67,6 +67,8 @@ class Lane:
 
         self.stream = torch.cuda.Stream() if device.type == "cuda" else None
         """Where its graphs are captured."""
+        self.graphs: list[object] = []
+        """All that were captured. Freeing one frees its stream's cuBLAS workspace, which the others still use."""
         self.concurrent = False
         """Whether it also runs there, beside other lanes."""
         self.seek(0)
@@ -163,7 +165,8 @@ class Lane:
     def snapshot(self) -> Callable[[], None]:
         """A function that puts the lane back as it is now."""
         self.wait()
-        live = [tensor for kind in (*self.learnt().values(), self.history.carried) for tensor in kind.values()]
+        kinds = [*self.learnt().values(), self.history.carried, self.history.measured]
+        live = [tensor for kind in kinds for tensor in kind.values()]
         saved, step = [tensor.clone() for tensor in live], self.steps_done
         self.wait()
 

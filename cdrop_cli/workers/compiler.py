@@ -36,6 +36,7 @@ class Order:
 
 class Compiler:
     def __init__(self, orders: Sequence[Order], environment: Environment, device: str, threads: int) -> None:
+        self.paths = {order.path for order in orders}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
         variables = {"TORCHINDUCTOR_COMPILE_THREADS": str(threads), "PYTHONPATH": os.pathsep.join(sys.path)}
         with tempfile.TemporaryFile() as task:

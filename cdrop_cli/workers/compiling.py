@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from math import ceil
 from pathlib import Path
 
@@ -43,13 +42,20 @@ def compile_policy() -> str:
     return policy
 
 
-@lru_cache(maxsize=256)
+_programs: dict[Path, Flat] = {}
+"""Those that this process has loaded."""
+_left_running: list[Compiler] = []
+"""By an earlier job, for the packs that follow it."""
+
+
 def _loaded(path: Path) -> Flat:
-    try:
-        return load_program(path)
-    except Exception:
-        path.unlink(missing_ok=True)  # so that the next command compiles it again
-        raise
+    if path not in _programs:
+        try:
+            _programs[path] = load_program(path)
+        except Exception:
+            path.unlink(missing_ok=True)  # so that the next command compiles it again
+            raise
+    return _programs[path]
 
 
 def _orders(plan: PackPlan, pack: Pack) -> list[Order]:
@@ -86,7 +92,8 @@ class _Candidate:
 
     @property
     def is_ready(self) -> bool:
-        return all(order.path.exists() for order in self.orders)
+        has_steps_left = self.pack.steps_done < self.pack.training.horizon.steps
+        return has_steps_left and all(order.path.exists() for order in self.orders)
 
     def adopt(self) -> None:
         paths = {(order.lane, order.program): order.path for order in self.orders}
@@ -133,8 +140,7 @@ class Compilation:
             return True
         paths = {order.path for candidate in self._waiting for order in candidate.orders}
         cost = _CHECK_SECONDS * sum(len(candidate.pack.lanes) for candidate in self._waiting)
-        if not _loaded.cache_info().currsize:  # else an earlier job of this sweep has paid
-            cost += _IMPORT_SECONDS + _LOAD_SECONDS * len(paths)
+        cost += _LOAD_SECONDS * len(paths - _programs.keys()) + (0 if _programs else _IMPORT_SECONDS)
         return (self._seconds_left() - after_seconds) * _SHARE_SAVED > cost
 
     def attend(self) -> None:
@@ -142,13 +148,14 @@ class Compilation:
         if not self._waiting or (self._policy == "auto" and time.monotonic() < self._began + _TIMING_SECONDS):
             return
         if self._compilers is None:
-            self._compilers = self._start()
+            self._compilers, _left_running[:] = list(_left_running), []
+            self._compilers += self._start({path for compiler in self._compilers for path in compiler.paths})
         if not any(compiler.is_running for compiler in self._compilers):
             self._finish(self._compilers)
 
-    def _start(self) -> list[Compiler]:
+    def _start(self, in_hand: set[Path]) -> list[Compiler]:
         missing = {order.path: order for each in self._waiting for order in each.orders if not order.path.exists()}
-        orders, cores = list(missing.values()), cpu_count()
+        orders, cores = [order for path, order in missing.items() if path not in in_hand], cpu_count()
         device = self._packs[0][1].training.device
         count = min(len(orders), max(1, cores - 2) if device.type == "cuda" else 1)
         if orders and device.type == "cuda":
@@ -171,4 +178,7 @@ class Compilation:
 
     def close(self) -> None:
         for compiler in self._compilers or ():
-            compiler.close()
+            if self._to_come and compiler.is_running:
+                _left_running.append(compiler)
+            else:
+                compiler.close()

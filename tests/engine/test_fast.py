@@ -14,6 +14,7 @@ from cdrop_cli.engine.fast.speeding import adopt, spread
 from cdrop_cli.models.networks import MODELS
 from cdrop_cli.recipe.schema import Sgd
 from tests.engine.packs import (
+    DATA,
     DEVICES,
     NETWORKS,
     OPTIMIZERS,
@@ -22,6 +23,7 @@ from tests.engine.packs import (
     VIT_RETAIN,
     assert_same,
     beside_plain_loop,
+    examples,
     member,
     pack_of,
     trained,
@@ -171,10 +173,24 @@ def test_a_sabotaged_step_is_caught_and_the_pack_trains_as_before(device, harm):
     torch.testing.assert_close(trained(pack).of_run(1), trained(make()).of_run(1), rtol=0, atol=0)
 
 
+def test_optimizers_with_other_moments_have_other_programs():
+    lanes = pack_of([member(NETWORKS["cnn"], optimizer=each) for each in (*OPTIMIZERS, MOMENTUM)]).lanes
+    names = [signatures(lane)["step"] for lane in lanes]
+    assert [names.index(name) for name in names] == [0, 1, 2, 3, 3, 5, 1]
+
+
+def test_checking_a_finished_pack_leaves_its_scores():
+    pack = trained(pack_of([member(NETWORKS["mlp"])], data=replace(DATA, val=examples(0, 0))))
+    before = pack.lanes[0].history.scores(0)
+    require_agreement(pack.lanes, [pack.lanes[0].routine], concurrent=False)
+    assert (pack.lanes[0].history.scores(0) == before).all()
+
+
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_diverging_run_does_not_hold_back_the_check(device):
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_diverging_run_does_not_hold_back_the_check(device, stacked):
     runs = [member(NETWORKS["mlp"], optimizer=each) for each in (Sgd(name="sgd", lr=1e20), MOMENTUM)]
-    pack = pack_of(runs, True, device)
+    pack = pack_of(runs, stacked, device)
     assert trained(adopted(pack, traced(pack))).diverged_at() == [STEPS, 0]
 
 

@@ -72,7 +72,7 @@ def excess(found: Effect, expected: Effect, noise: dict[str, Tensor]) -> dict[st
     """For each kind, the largest error as a share of what is allowed. A run that is diverging has no say."""
     healthy, shares = torch.cat(list(noise.values())).isfinite().all(0), {}
     if not healthy.any():
-        raise Disagreement("no run has finite values to compare")
+        return shares
     for kind in noise:
         wanted, own_noise = expected[kind], noise[kind][:, healthy]
         size, error = _norms(wanted)[:, healthy], _norms(found[kind], wanted)[:, healthy].nan_to_num(torch.inf)
@@ -120,13 +120,16 @@ def require_agreement(lanes: Sequence[Lane], routines: Sequence[Routine], concur
             references = [_reference(lane) for lane in lanes]
         with _running(lanes, routines, concurrent):
             effects = _effects(lanes)
-        worst = 0.0
+        shares: list[float] = []
         for lane, found, reference in zip(lanes, effects, references, strict=True):
             for kind, share in excess(found, *reference).items():
-                if (worst := max(worst, share)) > 1:
+                if not share <= 1:
                     raise Disagreement(f"they differ in the {kind}")
+                shares.append(share)
             _require_bookkeeping(lane)
-    return worst
+    if not shares:
+        raise Disagreement("no run has finite values to compare")
+    return max(shares)
 
 
 def _require_bookkeeping(lane: Lane) -> None:

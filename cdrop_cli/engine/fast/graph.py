@@ -32,8 +32,8 @@ def _refusing_to_wait() -> Iterator[None]:
         torch.cuda.set_sync_debug_mode(before)
 
 
-def _capture(work: Callable[[], None], pool: object) -> _Replay:
-    graph = torch.cuda.CUDAGraph()
+def _capture(lane: Lane, work: Callable[[], None], pool: object) -> _Replay:
+    lane.graphs.append(graph := torch.cuda.CUDAGraph())
     graph.capture_begin(pool, capture_error_mode="thread_local")  # type: ignore[arg-type]
     try:
         work()
@@ -52,5 +52,5 @@ def captured(lane: Lane, routine: Routine) -> Routine:
         lane.wait()
         torch.cuda.empty_cache()
         pool = torch.cuda.graph_pool_handle()  # the two never run at once
-        step, evaluate = _capture(routine.step, pool), _capture(routine.evaluate, pool)
+        step, evaluate = _capture(lane, routine.step, pool), _capture(lane, routine.evaluate, pool)
     return replace(routine, step=step, evaluate=evaluate, captured=True)

@@ -68,7 +68,7 @@ def signatures(lane: Lane) -> dict[str, str]:
         name: [(tensor.shape, tensor.stride(), str(tensor.dtype)) for tensor in program.tensors]
         for name, program in programs_of(lane).items()
     }
-    of_step = [[call.site for call in lane.masks.calls], lane.step.clips]
+    of_step = [[call.site for call in lane.masks.calls], lane.step.clips, bool(lane.optimizers.means)]
     return {name: digest(layout, of_step if name == "step" else None) for name, layout in layouts.items()}
 
 
