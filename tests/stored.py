@@ -22,6 +22,7 @@ ERROR = Score(
     example="row",
     loss="squared error",
 )
+RMSE = ERROR.model_copy(update={"name": "RMSE", "unit": "", "difference_unit": "", "decimals": 0, "root": True})
 ROW = {"dataset.name": "mnist", "dataset.content": "c", "model.name": "mlp", "model.size_rule": "n", "retain.fc": 0.5}
 
 
@@ -44,8 +45,8 @@ def stored(
 ):
     """One run for each of `tests`, with seeds from 0.
 
-    Each is a final test score, which every example then has, or a list with one for each example. `earlier` are the
-    test scores of the evaluations before. `role` and `facts` replace fields of `Role` and `DataFacts`.
+    Each is the score that every test example has, or a list with one for each example. `earlier` are the test scores
+    of the evaluations before the last. `role` and `facts` replace fields of `Role` and `DataFacts`.
     """
     cell, role = cell or {}, {"derived": [], "departures": {}} | (role or {})
     row = ROW | cell | (settings or {})
@@ -69,7 +70,7 @@ def stored(
     data = DataFacts(**{"fingerprint": "f", "source": "s", "score": ACCURACY} | shapes | sizes | facts)
     runs = []
     for seed, own in enumerate(scores):
-        test = [*earlier, own.mean()]
+        test = [*earlier, data.score.from_mean(own.mean())]
         val = [vals[seed]] if vals else []
         steps = list(range(1, len(test) + 1))
         record = Record(

@@ -52,7 +52,7 @@ def _as_name(value: object) -> str:
 def _pairings(row: Row, baseline: Row, key: str) -> list[Pairing]:
     if row.default_metric != baseline.default_metric:
         raise InputError(f"--baseline: along {key}, some rows have a validation split and some do not")
-    if row.data.score != baseline.data.score:
+    if (row.data.score.name, row.data.score.unit) != (baseline.data.score.name, baseline.data.score.unit):
         raise InputError(f"--baseline: along {key}, {row.data.score.name} would meet {baseline.data.score.name}")
     shared = [label for label in row.arms if label in baseline.arms]
     return [Pairing(row, row.arms[label], baseline, baseline.arms[label]) for label in shared]

@@ -11,7 +11,7 @@ from typing import Any
 
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.objectives.metrics import METRICS, default_metric, measure
-from cdrop_cli.objectives.score import Score
+from cdrop_cli.objectives.score import Score, decimals_for
 from cdrop_cli.store.documents import Damaged, NewerFormat
 from cdrop_cli.store.folder import RunFolder, find_runs
 from cdrop_cli.store.records import DataFacts, Record, Role
@@ -78,6 +78,8 @@ def _pooled(folds: Sequence[StoredRun], metric: str) -> float:
 class Arm:
     label: str
     role: Role
+    score: Score
+    """Its row's, with the decimals that reports show."""
     runs: dict[tuple[int, int], StoredRun] = field(default_factory=dict)
     """By seed and fold."""
 
@@ -85,10 +87,6 @@ class Arm:
     def data(self) -> DataFacts:
         """Of its first run."""
         return self.runs[min(self.runs)].record.data
-
-    @property
-    def score(self) -> Score:
-        return self.data.score
 
     @property
     def default_metric(self) -> str:
@@ -231,15 +229,25 @@ def gather(runs: Iterable[StoredRun]) -> list[Row]:
     return sorted(map(_row, found.values()), key=lambda row: row.role.order)
 
 
+def _shown_score(runs: Sequence[StoredRun]) -> Score:
+    """An error can be far below the target's spread, which is all that was known before training."""
+    data = min((run.record.data for run in runs), key=lambda data: data.fold)
+    if not data.score.root:
+        return data.score
+    errors = filter(None, (run.metrics.get(default_metric(data.val > 0)) for run in runs))
+    return data.score.model_copy(update={"decimals": max([data.score.decimals, *map(decimals_for, errors)])})
+
+
 def _row(members: list[tuple[Role, StoredRun]]) -> Row:
     members.sort(key=lambda member: (-member[0].order[0], member[0].order[1]))  # the latest sweep first
     arms: dict[tuple[str, str], Arm] = {}
+    score = _shown_score([run for _, run in members])
     for role, run in members:
         if (role.schedule, role.curve) not in arms:
             # A plugin's schedule may have been edited since: the same name, but not the same schedule.
             is_edited = any(name == role.schedule for name, _ in arms)
             label = f"{role.schedule} [{role.curve[:6]}]" if is_edited else role.schedule
-            arms[role.schedule, role.curve] = Arm(label, role)
+            arms[role.schedule, role.curve] = Arm(label, role, score)
         runs, place = arms[role.schedule, role.curve].runs, (run.record.seed, run.record.data.fold)
         if place not in runs or (runs[place].trouble and not run.trouble):
             runs[place] = run

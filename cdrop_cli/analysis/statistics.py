@@ -1,7 +1,7 @@
 """Intervals over seeds and test examples, Holm's correction, and the paper's boost. docs/statistics.md derives them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import sqrt
 from statistics import fmean
@@ -73,11 +73,13 @@ class Sample:
     """Seeds × examples."""
     units: NDArray[np.integer]
     """A number for each example. Those with the same one count as one, here and across the samples of a comparison."""
+    long_tailed: bool = False
+    """A few examples may hold most of the variance, which is then known only as well as from those few."""
 
     def under_root(self) -> "Sample":
         """For squared errors: what each does to the root of their mean, which is linear for a small change."""
         roots = np.sqrt(self.scores.mean(1, np.float64, keepdims=True))
-        return Sample(self.scores / (2 * np.where(roots > 0, roots, 1)), self.units)
+        return Sample(self.scores / (2 * np.where(roots > 0, roots, 1)), self.units, long_tailed=True)
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ def spread(ours: Sample, baseline: Sample | None = None) -> Spread | None:
     A unit that both samples hold is paired, and any other counts against its own sample alone.
     """
     if baseline is not None and np.array_equal(ours.units, baseline.units):
-        return spread(Sample(ours.scores - baseline.scores, ours.units))
+        return spread(replace(ours, scores=ours.scores - baseline.scores))
     samples = [ours] if baseline is None else [ours, Sample(-baseline.scores, baseline.units)]
     units, inverse = np.unique(np.concatenate([sample.units for sample in samples]), return_inverse=True)
     places = np.split(inverse, [len(ours.units)])[: len(samples)]
@@ -131,7 +133,10 @@ def spread(ours: Sample, baseline: Sample | None = None) -> Spread | None:
     seeds = len(pulls)
     residual = bessel @ pulls.var(0, ddof=1) / seeds if seeds > 1 else 0
     effective_units = 1 / np.square(shares).sum(1).max()
-    return Spread(float(bessel @ np.square(pulls.mean(0))), float(residual), max(1.0, float(effective_units) - 1))
+    terms, freedom = np.square(pulls.mean(0)), float(effective_units) - 1
+    if ours.long_tailed and terms.any():  # Satterthwaite's, with one degree of freedom in each unit's term
+        freedom = min(freedom, float(1 / np.square(terms / terms.sum()).sum()))
+    return Spread(float(bessel @ terms), float(residual), max(1.0, freedom))
 
 
 def estimate(values: Sequence[float], resolution: float = 0.0, over: Spread | None = None) -> Estimate:

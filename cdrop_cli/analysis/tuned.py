@@ -75,7 +75,7 @@ def _is_edge(block: Block, winner: Row, axis: str) -> bool:
 
 def _chosen_fold_by_fold(cells: Mapping[Row, Arm], winner: Row, shown: str) -> Arm:
     """A fold validates on what the others test, so each is tested in the cell that its own validation prefers."""
-    arm = Arm(cells[winner].label, cells[winner].role)
+    arm = Arm(cells[winner].label, cells[winner].role, cells[winner].score)
     for fold in range(winner.data.folds):
         runs = cells[best_on_validation(cells, shown, fold) or winner].runs
         arm.runs |= {(seed, at): run for (seed, at), run in runs.items() if at == fold}

@@ -13,10 +13,6 @@ from cdrop_cli.engine.spec import Training
 from cdrop_cli.engine.weights import Weights
 from cdrop_cli.objectives.metrics import Curves
 
-# Values are rounded, so that equal scores tie whatever the order of their sums.
-_LEAST_DECIMALS = 6
-_HIDDEN_DECIMALS = 4
-
 
 class History:
     def __init__(self, runs: int, weights: Weights, data: Splits, training: Training) -> None:
@@ -26,7 +22,6 @@ class History:
         self._exact = torch.float32 if device.type == "mps" else torch.float64
         self._validates = len(data.val) > 0
         self._score = data.objective.score
-        self._decimals = max(_LEAST_DECIMALS, self._score.decimals + _HIDDEN_DECIMALS)
         self.measured = {
             name: torch.zeros(2, runs, len(part), device=device)
             for name, part in (("test", data.test), ("val", data.val))
@@ -64,7 +59,7 @@ class History:
         carried["curves"].index_copy_(1, index, row[:, None])
         loss_sum.zero_()
         if self._validates:
-            self._keep_if_best(self._score.sign * val_score.round(decimals=self._decimals))
+            self._keep_if_best(self._score.sign * val_score.round(decimals=self._score.stored_decimals))
         alive, finite = carried["diverged_at"] == 0, row.isfinite().all(1) & test[1].isfinite()
         _copy_where(alive & ~finite, clock, carried["diverged_at"])
         _copy_where(alive & finite, index + 1, carried["evaluations"])
@@ -88,7 +83,7 @@ class History:
     def curves(self, run: int) -> Curves:
         count = int(self.carried["evaluations"][run])
         rows = self.carried["curves"][run, :count].cpu().double()
-        loss, test, val, val_loss = rows.T.round(decimals=self._decimals).tolist()
+        loss, test, val, val_loss = rows.T.round(decimals=self._score.stored_decimals).tolist()
         curves = Curves(step=self._steps[:count], loss=loss, test=test)
         own_epoch = len(self._data.train) // self._training.batch_size
         curves.steps_per_epoch = self._training.horizon.steps_per_epoch or own_epoch  # folds share the shortest

@@ -1,14 +1,9 @@
 """Predicting a number for each example: trained by squared error, scored by its root in the target's units."""
 
-from math import floor, log10
-
 from torch import Tensor
 
 from cdrop_cli.objectives.objective import Objective
-from cdrop_cli.objectives.score import Score
-
-_DIGITS = 4
-"""Scores show as many decimals as give the target's spread this many digits."""
+from cdrop_cli.objectives.score import Score, decimals_for
 
 
 class Regression(Objective):
@@ -22,7 +17,7 @@ class Regression(Objective):
             unit="",
             difference_unit="",
             lower_is_better=True,
-            decimals=max(0, _DIGITS - 1 - floor(log10(spread))),
+            decimals=decimals_for(spread),
             grain=0,
             example=example,
             loss="standardized squared error",

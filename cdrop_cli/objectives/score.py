@@ -1,11 +1,18 @@
 """What a result is measured in. Stored with each run, so that reports need neither torch nor the objective."""
 
+from math import floor, log10
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 Values = TypeVar("Values", bound=Any)
 """A number, an array or a tensor."""
+_DIGITS = 4
+
+
+def decimals_for(size: float) -> int:
+    """As many as show a positive number of this size with four digits."""
+    return max(0, _DIGITS - 1 - floor(log10(size)))
 
 
 class Score(BaseModel):
@@ -32,6 +39,11 @@ class Score(BaseModel):
     def sign(self) -> int:
         """A score times this is higher where it is better."""
         return -1 if self.lower_is_better else 1
+
+    @property
+    def stored_decimals(self) -> int:
+        """Well past those shown, but few enough that equal scores tie whatever the order of their sums."""
+        return max(6, self.decimals + 4)
 
     def from_mean(self, mean: Values) -> Values:
         """A split's score, from the mean of its examples' scores."""

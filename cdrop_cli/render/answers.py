@@ -9,7 +9,7 @@ from cdrop_cli.analysis.intervals import level
 from cdrop_cli.analysis.rows import schedules_of
 from cdrop_cli.analysis.statistics import ALPHA
 from cdrop_cli.analysis.verdict import Comparison, Finding, Obstacle
-from cdrop_cli.render.labels import SEEDS_ONLY, block_titles, counted, listed, number, with_unit
+from cdrop_cli.render.labels import SEEDS_ONLY, as_difference, block_titles, counted, listed, number, with_unit
 from cdrop_cli.render.layouts import Names
 from cdrop_cli.render.verdicts import Wording, chosen_cell, limit_text
 
@@ -22,7 +22,7 @@ def _size(comparison: Comparison, signed: bool = False) -> str:
     found, score = comparison.difference, comparison.pairing.arm.score
     assert found
     mean = number(found.mean if signed else abs(found.mean), score.decimals, signed)
-    return with_unit(f"{mean} ±{number(found.margin, score.decimals)}", score.difference_unit)
+    return as_difference(f"{mean} ±{number(found.margin, score.decimals)}", score)
 
 
 def _sizes(comparisons: Sequence[Comparison]) -> str:
@@ -30,7 +30,7 @@ def _sizes(comparisons: Sequence[Comparison]) -> str:
     score = comparisons[0].pairing.arm.score
     sizes = [abs(each.difference.mean) for each in comparisons if each.difference]
     ends = dict.fromkeys(number(end, score.decimals) for end in (min(sizes), max(sizes)))
-    return with_unit(f"by {' to '.join(ends)}", score.difference_unit)
+    return as_difference(f"by {' to '.join(ends)}", score)
 
 
 def _statement(comparison: Comparison, name: str, baseline: str) -> str:

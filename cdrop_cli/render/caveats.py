@@ -25,7 +25,7 @@ _MOST_REASONS = 5
 
 
 def _about_the_data(alike: Sequence[Row]) -> Iterator[str]:
-    data, score = alike[0].data, alike[0].data.score
+    data, score = alike[0].data, next(iter(alike[0].arms.values())).score
     if (margin := sampling_margin(alike)) is not None:
         examples = counted(max(row.tested for row in alike), f"test {score.example}")
         error = with_unit(f"±{number(margin, score.decimals)}", score.difference_unit)

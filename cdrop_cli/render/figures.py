@@ -34,8 +34,9 @@ def _deviation(values: NDArray[np.float64]) -> NDArray[np.float64]:
 def _series(arm: Arm, series: str) -> NDArray[np.float64]:
     """Seeds × evaluations, with each seed's folds pooled."""
     seeds = list(arm.finished.values())
-    curves = [[getattr(run.record.result.curves, series) for run in folds] for folds in seeds]
-    return np.average(curves, axis=1, weights=[run.record.data.test for run in seeds[0]])
+    curves = np.array([[getattr(run.record.result.curves, series) for run in folds] for folds in seeds])
+    pooled = partial(np.average, axis=1, weights=[run.record.data.test for run in seeds[0]])
+    return arm.score.from_mean(pooled(arm.score.to_mean(curves))) if series == "test" else pooled(curves)
 
 
 def _curves(row: Row, title: str, series: str, names: Names, axes: Axes) -> None:
@@ -94,8 +95,9 @@ def _cells(block: Block, metric: str, title: str, names: Names, axes: Axes) -> N
         width, rotation, side = (30, 60, "right") if len(levels) > 4 else (18, 0, "center")
         ticks = [fill(value_label(level), width) for level in levels]
         axes.set_xticks(range(len(ticks)), ticks, rotation=rotation, ha=side, size="small")
-    unit = block.rows[0].data.score.unit if METRICS[metric].split else ""
-    axes.set(title=title, xlabel=axis_label(along), ylabel=axis_title(metric, unit))
+    score = block.rows[0].data.score
+    quantity = axis_title(f"{metric} {score.name}", score.unit) if METRICS[metric].split else metric
+    axes.set(title=title, xlabel=axis_label(along), ylabel=quantity)
     if any(series):
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
@@ -160,8 +162,10 @@ def differences_figure(wording: Wording) -> Figure | None:
             names = [f"{wording.context(pairing)}: {wording.name(pairing)}" for pairing in pairings]
         axes.set_yticks(range(len(names)), [fill(name, 50) for name in names])
         axes.axvline(0, color="black", lw=1)
-        quantity = " or ".join(axis_title(f"test {score.name}", score.difference_unit) for score in scores)
-        axes.set(xlabel=f"difference in {quantity} from {wording.baseline}", ylim=(len(names) - 0.4, -0.6))
+        quantities = dict.fromkeys(axis_title(f"test {score.name}", score.difference_unit) for score in scores)
+        direction = "; lower is better" if all(score.lower_is_better for score in scores) else ""
+        axes.set_xlabel(f"difference in {' or '.join(quantities)} from {wording.baseline}{direction}")
+        axes.set_ylim(len(names) - 0.4, -0.6)
         covered = dict.fromkeys(
             f"seeds and {examples_name(scores)}" if found.limit else "seeds only" for _, found in judged
         )

@@ -12,9 +12,10 @@ from cdrop_cli.recipe.overrides import axis_keys, covers
 SEEDS_ONLY = "seeds only"
 NO_SCHEDULED_DROPOUT = "no scheduled dropout"
 _TITLES = {
-    **{name: name.upper() for name in ("mnist", "svhn", "emnist", "mlp")},
+    **{name: name.upper() for name in ("mnist", "svhn", "emnist", "mlp", "gpt")},
     **{f"cifar{classes}": f"CIFAR-{classes}" for classes in (10, 100)},
     **{f"caltech{classes}": f"Caltech-{classes}" for classes in (101, 256)},
+    "shakespeare": "Shakespeare",
     "double-mnist": "Double MNIST",
     "fashion-mnist": "Fashion-MNIST",
     "cnn1": "CNN-1",
@@ -26,7 +27,7 @@ _DIGESTS = ("dataset.content", "model.source")
 
 def dataset_title(row: Row) -> str:
     name = row.settings["dataset.name"]
-    if name in ("folder", "npz"):
+    if name in ("folder", "npz", "table", "text"):
         return PurePath(row.record.settings["dataset"]["path"]).name
     return _TITLES.get(name, name)
 
@@ -148,11 +149,16 @@ def block_titles(blocks: Sequence[Sequence[Row]]) -> list[str]:
 def number(value: float | None, decimals: int = 2, signed: bool = False) -> str:
     if value is None:
         return "–"
-    return f"{round(value, decimals) + 0.0:{'+' if signed else ''}.{decimals}f}"
+    return f"{round(value, decimals) + 0.0:{'+' if signed else ''},.{decimals}f}"
 
 
 def with_unit(text: str, unit: str) -> str:
     return f"{text}%" if unit == "%" else f"{text} {unit}".strip()
+
+
+def as_difference(text: str, score: Score) -> str:
+    """`1.20 points`, or `450 in RMSE` for a score in the target's own units."""
+    return with_unit(text, score.difference_unit or f"in {score.name}")
 
 
 def axis_title(quantity: str, unit: str) -> str:

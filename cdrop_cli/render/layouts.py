@@ -65,7 +65,10 @@ def _cell(text: str, arm: Arm, is_best: bool) -> str:
 def _title(metric: str, rows: Sequence[Row]) -> str:
     seeds = counted_range({len(arm.finished) for row in rows for arm in row.arms.values()}, "seed")
     folds = {row.data.folds for row in rows}
-    title = f"{metric}: {METRICS[metric].meaning(rows[0].data.score)}; {seeds}"
+    score, shown = rows[0].data.score, METRICS[metric]
+    unit = f", in {score.unit}" if score.unit not in ("", "%") else ""
+    direction = " (lower is better)" if shown.split and score.lower_is_better else ""
+    title = f"{metric}: {shown.meaning(score)}{unit if shown.quantity == 'score' else ''}{direction}; {seeds}"
     return f"{title}, {counted_range(folds, 'fold')}" if max(folds) > 1 else title
 
 

@@ -1,4 +1,4 @@
-# The figures that the two studies print, by the name of the recipe that reproduces them.
+# The figures that the two studies and nanoGPT print, by the name of the recipe that reproduces them.
 # Table 1 of Morerio et al.: `none` is top10 in percent, and the other schedules are differences from it.
 # A figure that was unreadable in our copy is left out; the curriculum figures marked † follow from the printed boost.
 mnist-mlp:
@@ -79,3 +79,9 @@ emnist-cnn:
   metric: peak-val
   axes: {model.maps: [[10, 10], [10]], model.activation: [relu, elu, selu]}
   figures: [[86.8, 86.6, 86.2], [85.2, 84.9, 84.4]]
+shakespeare:
+  metric: test-at-best-val
+  note: With constant dropout, nanoGPT's lowest loss on the last tenth is 1.4697 nats. It picks that step on the same tenth.
+shakespeare-small:
+  metric: final
+  note: Without dropout, nanoGPT's loss on the last tenth is 1.88 nats.

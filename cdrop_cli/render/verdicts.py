@@ -133,6 +133,9 @@ def _method(judged: Sequence[Comparison]) -> list[str]:
     among = counted_range({each.among for each in judged}, "comparison")
     within = " within each recipe" if len({each.pairing.row.family for each in judged}) > 1 else ""
     notes = [f"p is Holm-corrected over {among}{within}; intervals are not."]
+    scores = (each.pairing.arm.score for each in judged)
+    if errors := dict.fromkeys(score.name for score in scores if score.lower_is_better):
+        notes.insert(0, f"A negative difference in {' or '.join(errors)} is a gain.")
     if crossed:
         examples = examples_name(each.pairing.arm.score for each in crossed)
         notes.append(f"Intervals cover seeds and {examples}. More of what limits one would narrow it most.")

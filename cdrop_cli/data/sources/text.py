@@ -148,6 +148,7 @@ def text(data_folder: Path, path: Path, context: Context = 256) -> Text:
 
 def shakespeare(data_folder: Path, path: Path | None = None, context: Context = 256) -> Text:
     """Like `text`, on your copy of Tiny Shakespeare: `path`, or text/shakespeare.txt in the data folder."""
-    if path is None and not (path := data_folder / _SHAKESPEARE).exists():
+    path = path or data_folder / _SHAKESPEARE
+    if not path.exists():
         raise InputError(f"{path} is missing. Save {_SHAKESPEARE_URL} there, or set dataset.path to your copy")
     return text(data_folder, path, context)
