@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from cdrop_cli.dropout.layer import Dropout as Dropout
     from cdrop_cli.dropout.scheduler import DropoutScheduler as DropoutScheduler
     from cdrop_cli.models.task import Task as Task
+    from cdrop_cli.objectives.objective import Objective as Objective
+    from cdrop_cli.objectives.score import Score as Score
     from cdrop_cli.registry.hooks import hookimpl as hookimpl
     from cdrop_cli.study.trained import load_model as load_model
 
@@ -28,6 +30,8 @@ _HOMES = {
     "Duration": "base.durations",
     "Horizon": "base.durations",
     "InputError": "base.errors",
+    "Objective": "objectives.objective",
+    "Score": "objectives.score",
     "Task": "models.task",
     "hookimpl": "registry.hooks",
     "load_model": "study.trained",

@@ -1,4 +1,4 @@
-"""Finding the copies among a data set's images: the same pixels, or the same picture saved again."""
+"""Finding the copies among a data set's examples: the same values, or the same picture saved again."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -61,12 +61,39 @@ def _near_copies(parts: Sequence[Array], members: Array, sketches: Array) -> Arr
     return pairs[:, _in_chunks(partial(_are_near, limit), parts, *pairs)] if pairs.size else pairs
 
 
+def _exact_copies(parts: Sequence[Array], example: str) -> Array:
+    rows = (row for part in parts for row in np.ascontiguousarray(part.reshape(len(part), -1)))
+    exact = by_key(np.fromiter((hashlib.sha256(row).digest() for row in rows), "S16"))
+    if not exact[: len(parts[0])].any():
+        raise InputError(f"all {len(parts[0]):,} {example}s are alike, so there is nothing to learn from them")
+    return exact
+
+
+def _are_coincidences(rows: Array, among: Array) -> Array:
+    """Whether columns drawn independently would give each row at least once in `among`."""
+    expected, open_cases = np.full(len(rows), float(len(among))), np.arange(len(rows))
+    for column in range(rows.shape[1]):
+        ordered, values = np.sort(among[:, column]), rows[open_cases, column]
+        expected[open_cases] *= (ordered.searchsorted(values, "right") - ordered.searchsorted(values)) / len(among)
+        if not len(open_cases := open_cases[expected[open_cases] >= 1]):
+            break
+    return expected >= 1
+
+
+def find_repeated_rows(parts: Sequence[Array]) -> Array:
+    """The grouping of equal rows. With a few columns of few values, different cases are equal too, and stay apart."""
+    parts = [part.reshape(len(part), -1) for part in parts]
+    exact = _exact_copies(parts, "row")
+    everyone = np.arange(len(exact))
+    if len(repeats := np.flatnonzero(exact != everyone)):
+        by_chance = repeats[_are_coincidences(take(parts, repeats), parts[0])]
+        exact[by_chance] = by_chance
+    return exact
+
+
 def find_copies(parts: Sequence[Array], labels: Array) -> Array:
     """The grouping of copies among the parts, as if they were joined. The first is for training."""
-    everyone = np.arange(len(labels))
-    exact = by_key(np.array([hashlib.sha256(image).digest() for images in parts for image in images]))
-    if not exact[: len(parts[0])].any():
-        raise InputError(f"all {len(parts[0]):,} images are alike, so there is nothing to learn from them")
+    everyone, exact = np.arange(len(labels)), _exact_copies(parts, "image")
     parts = [_shrunk(images) for images in parts]
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (parts[0][0].size, _SKETCH))
     sketches = _in_chunks(lambda rows: rows @ signs, parts, everyone)

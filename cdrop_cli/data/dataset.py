@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,17 +10,27 @@ from numpy.typing import ArrayLike, NDArray
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.objectives.levels import FULL_SCALE
 
+if TYPE_CHECKING:
+    from cdrop_cli.objectives.objective import Objective
+
 MAX_SIDE = 1024
+MAX_INPUTS = 100_000
+"""Numbers in one vector."""
+_LARGEST_TARGET = 1e15
+"""Its square is still far inside the range of float32."""
 Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Images (N×H×W, N×H×W×C or N×C×H×W) with labels that index `classes`. Arrays or tensors."""
+    """Images (N×H×W, N×H×W×C or N×C×H×W) or vectors (N×D), with their labels. Arrays or tensors.
+
+    Labels index `classes` or, without any, are the numbers to predict.
+    """
 
     images: ArrayLike
     labels: ArrayLike
-    classes: Sequence[str]
+    classes: Sequence[str] = ()
     test_images: ArrayLike | None = None
     test_labels: ArrayLike | None = None
     note: str | None = None
@@ -34,11 +44,24 @@ class Dataset:
     test_groups: ArrayLike | None = None
     standard: bool = False
     """A published set keeps its protocol: copies stay where they fall, and 8-bit pixels are never stretched."""
+    objective: "Objective | None" = None
+    """A loss and score of the data set's own. Inputs and labels are then any arrays, and reach it as they are."""
+
+    @property
+    def example(self) -> str:
+        """What messages call one."""
+        return self.objective.score.example if self.objective else "row" if np.ndim(self.images) == 2 else "image"
+
+    def stored(self, parts: list[Array]) -> list[Array]:
+        """The inputs of its splits, checked and in the one type that they are kept in."""
+        if self.objective:
+            return parts
+        return _vectors(parts) if parts[0].ndim == 2 else _in_one_depth(parts)
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs as their objective stores them, with int64 labels."""
+    """Inputs as their objective stores them, with their targets."""
 
     inputs: Array
     labels: Array
@@ -53,15 +76,33 @@ class Examples:
 
 def take(parts: Sequence[Array], places: Array) -> Array:
     """From the parts as if they were joined. One that is taken whole is not copied, so it can stay memory-mapped."""
-    taken, start = np.empty((len(places), *parts[0].shape[1:]), parts[0].dtype), 0
+    taken, start = None, 0
     for part in parts:
         inside = (places >= start) & (places < start + len(part))
         if inside.all():
             is_whole = len(places) == len(part) and np.array_equal(places - start, np.arange(len(part)))
             return part if is_whole else part[places - start]
-        taken[inside] = part[places[inside] - start]
+        if inside.any():
+            taken = np.empty((len(places), *part.shape[1:]), part.dtype) if taken is None else taken
+            taken[inside] = part[places[inside] - start]
         start += len(part)
+    assert taken is not None
     return taken
+
+
+def overlaps(array: Array) -> bool:
+    """Whether its examples are windows on the same memory."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    return high - low < array.nbytes
+
+
+def content_of(array: Array) -> list[object]:
+    """For a digest. Overlapping windows give what they look onto, which is far less than their copy."""
+    if not overlaps(array) or min(array.strides) < 0:
+        return [array.shape, array.dtype.name, array.ravel().data]
+    low, high = np.lib.array_utils.byte_bounds(array)
+    under = np.lib.stride_tricks.as_strided(array, [(high - low) // array.itemsize], [array.itemsize], writeable=False)
+    return [array.shape, array.dtype.name, array.strides, under.data]
 
 
 def channels_last(images: Array, name: str) -> Array:
@@ -92,24 +133,57 @@ def _in_one_depth(parts: list[Array]) -> list[Array]:
     return parts
 
 
-def _examples(given_images: ArrayLike, given_labels: ArrayLike | None, classes: int, split: str) -> Examples:
-    images, labels = channels_last(np.asarray(given_images), f"the array of {split} images"), np.asarray(given_labels)
-    if labels.shape != images.shape[:1] or not images.size:
-        raise InputError(f"there are {len(images):,} {split} images and {labels.size:,} labels")
+def _vectors(parts: list[Array]) -> list[Array]:
+    if (common := np.result_type(*parts)).kind not in "biuf":
+        raise InputError(f"the inputs are {common}, not numbers")
+    if (width := parts[0].shape[1]) > MAX_INPUTS:
+        raise InputError(f"each row has {width:,} numbers; the limit is {MAX_INPUTS:,}")
+    with np.errstate(over="ignore"):
+        parts = [np.ascontiguousarray(part, np.float32) for part in parts]
+    if not all(np.isfinite([part.min(), part.max()]).all() for part in parts):
+        raise InputError("the inputs hold values that are not finite numbers; a table may have missing values")
+    return parts
+
+
+def _images(given: Array, split: str) -> Array:
+    images = channels_last(given, f"the array of {split} images")
     if max(images.shape[1:3]) > MAX_SIDE:
         raise InputError(f"the images are {images.shape[1]}×{images.shape[2]}; the limit is {MAX_SIDE} a side")
+    return images
+
+
+def _labels(labels: Array, classes: int, split: str) -> Array:
+    if not classes:
+        if labels.dtype.kind not in "iuf" or not (np.abs(labels) < _LARGEST_TARGET).all():
+            raise InputError(f"without classes, the {split} labels must be numbers within ±{_LARGEST_TARGET:g}")
+        return labels.astype(np.float32)
     if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= classes:
         raise InputError(f"the {split} labels must be whole numbers from 0 to {classes - 1}")
-    return Examples(images, labels.astype(np.int64))
+    return labels.astype(np.int64)
 
 
-def _group_names(parts: dict[str, Examples], given: dict[str, ArrayLike | None]) -> Array | None:
+def _examples(dataset: Dataset, given: ArrayLike, given_labels: ArrayLike | None, split: str) -> Examples:
+    inputs, labels = np.asarray(given), np.asarray(given_labels)
+    if not dataset.objective and inputs.ndim != 2:
+        inputs = _images(inputs, split)
+    label_shape = labels.shape[:1] if dataset.objective else labels.shape
+    if label_shape != inputs.shape[:1] or not inputs.size:
+        raise InputError(f"there are {len(inputs):,} {split} {dataset.example}s and {labels.size:,} labels")
+    if not dataset.objective:
+        return Examples(inputs, _labels(labels, len(dataset.classes), split))
+    if {inputs.dtype.kind, labels.dtype.kind} - set("biuf"):
+        raise InputError(f"the {split} inputs and labels must be numbers, not {inputs.dtype} and {labels.dtype}")
+    return Examples(inputs, labels)
+
+
+def _group_names(parts: dict[str, Examples], dataset: Dataset) -> Array | None:
+    given = {"training": dataset.groups, "test": dataset.test_groups, "validation": dataset.val_groups}
     if all(given[split] is None for split in parts):
         return None
     names = [np.ravel([] if (groups := given[split]) is None else groups) for split in parts]
     for (split, part), groups in zip(parts.items(), names, strict=True):
         if len(groups) != len(part):
-            raise InputError(f"there are {len(part):,} {split} images, but groups for {len(groups):,}")
+            raise InputError(f"there are {len(part):,} {split} {dataset.example}s, but groups for {len(groups):,}")
     return np.concatenate(names).astype(str)
 
 
@@ -117,19 +191,20 @@ def checked_parts(dataset: object) -> tuple[dict[str, Examples], Array | None]:
     """Those of a factory's training, test and validation examples that it has, and the names of all their groups."""
     if not isinstance(dataset, Dataset):
         raise InputError(f"the factory returned a {type(dataset).__name__}, not a cdrop_cli.Dataset")
-    if (classes := len(dataset.classes)) < 2:
-        raise InputError(f"found {classes} class; at least two are needed")
-    parts = {"training": _examples(dataset.images, dataset.labels, classes, "training")}
+    if len(dataset.classes) == 1:
+        raise InputError("found 1 class; at least two are needed")
+    parts = {"training": _examples(dataset, dataset.images, dataset.labels, "training")}
     if dataset.test_images is not None:
-        parts["test"] = _examples(dataset.test_images, dataset.test_labels, classes, "test")
+        parts["test"] = _examples(dataset, dataset.test_images, dataset.test_labels, "test")
     if dataset.val_images is not None:
-        parts["validation"] = _examples(dataset.val_images, dataset.val_labels, classes, "validation")
-    for split, part in parts.items():
-        if part.inputs.shape[1:] != (shape := parts["training"].inputs.shape[1:]):
-            raise InputError(f"training images are {shape} but {split} images are {part.inputs.shape[1:]}")
-    inputs = dict(zip(parts, _in_one_depth([part.inputs for part in parts.values()]), strict=True))
-    groups = {"training": dataset.groups, "test": dataset.test_groups, "validation": dataset.val_groups}
-    return {split: Examples(inputs[split], part.labels) for split, part in parts.items()}, _group_names(parts, groups)
+        parts["validation"] = _examples(dataset, dataset.val_images, dataset.val_labels, "validation")
+    # An objective may cut its training examples from longer ones.
+    for split, part in () if dataset.objective else parts.items():
+        if (own := part.inputs.shape[1:]) != (shape := parts["training"].inputs.shape[1:]):
+            raise InputError(f"training {dataset.example}s are {shape} but {split} {dataset.example}s are {own}")
+    stored = dataset.stored([part.inputs for part in parts.values()])
+    parts = {split: Examples(inputs, part.labels) for (split, part), inputs in zip(parts.items(), stored, strict=True)}
+    return parts, _group_names(parts, dataset)
 
 
 def checked(dataset: object) -> tuple[Examples, Examples | None]:

@@ -47,5 +47,5 @@ def kept_apart(own: Places, grouping: Array) -> Places:
         return Places(train, without(own.val, own.test), own.test)
     test = without(own.test, own.train)
     if len(own.test) and not len(test):
-        raise InputError("every test image has a copy, or another of its group, in the training split")
+        raise InputError("every test example has a copy, or another of its group, in the training split")
     return Places(own.train, without(own.val, own.train, test), test)

@@ -11,15 +11,13 @@ import numpy as np
 from cdrop_cli.base.digests import digest
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.cache import default_data_folder
-from cdrop_cli.data.copies import find_copies
 from cdrop_cli.data.dataset import Array, Dataset, Examples, checked_parts, take
 from cdrop_cli.data.groups import by_key, has_groups, kept_apart, merged
-from cdrop_cli.data.levels import fit_levels, to_bytes
+from cdrop_cli.data.kinds import DataKind, Images, OwnObjective, Vectors
 from cdrop_cli.data.splits import Places, divide, with_noise
-from cdrop_cli.objectives.images import FeatureClassification, ImageClassification
 from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.objectives.objective import Moments, Objective
-from cdrop_cli.recipe.schema import Data, Sampling
+from cdrop_cli.recipe.schema import PATHS, Data, Sampling
 from cdrop_cli.registry.discovery import Registry
 
 log = logging.getLogger(__name__)
@@ -37,13 +35,13 @@ class Splits:
     test_groups: Array | None = None
     """The same number for test examples that belong together, in every fold."""
     image_shape: tuple[int, int, int] = (0, 0, 0)
-    """Height, width and channels of the images, before features replace them."""
+    """Height, width and channels of the images, before features replace them. Zeros for other data."""
     fingerprint: str = ""
     source: str = ""
     """A digest of the data set before it was split."""
     note: str | None = None
     true_labels: Array | None = None
-    """Of the training images, before any noise."""
+    """The classes of the training examples, before any noise. None where there are no classes to count."""
     copies: int = 0
     """Examples that left training because a held-out split has a copy of them."""
     levels: Levels = field(default_factory=Levels)
@@ -68,106 +66,106 @@ def _own_places(parts: dict[str, Examples], pooled: bool) -> Places:
     return Places(np.concatenate([train, test]), val, test[:0]) if pooled else Places(train, val, test)
 
 
-def _losses(before: Places, after: Places, reason: str) -> Iterator[str]:
+def _losses(before: Places, after: Places, example: str, reason: str) -> Iterator[str]:
     for name, old, new in zip(("training", "validation", "test"), before, after, strict=True):
         if len(new) < len(old):
-            yield f"{len(old) - len(new):,} of {len(old):,} {name} images were left out, because {reason}"
+            yield f"{len(old) - len(new):,} of {len(old):,} {name} {example}s were left out, because {reason}"
+
+
+def _kind_of(dataset: Dataset, parts: dict[str, Examples], sampling: Sampling, code: object) -> DataKind:
+    kind: DataKind
+    if dataset.objective:
+        kind = OwnObjective(dataset, parts, sampling, code)
+    else:
+        kind = (Vectors if parts["training"].inputs.ndim == 2 else Images)(dataset, parts, sampling)
+    if sampling.features and not isinstance(kind, Images):
+        raise InputError("dataset.features needs images")
+    sizes = (sampling.train_size, sampling.val_size, sampling.test_size)
+    if not kind.classes and (sampling.label_noise or any(str(size).endswith("/class") for size in sizes)):
+        raise InputError(f"{'dataset.label_noise' if sampling.label_noise else 'a size for each class'} needs classes")
+    return kind
 
 
 class _Divided:
     """All of a data set's examples in one numbering, with the places of each fold's splits among them."""
 
-    def __init__(self, dataset: Dataset, sampling: Sampling) -> None:
+    def __init__(self, dataset: Dataset, sampling: Sampling, code: object) -> None:
         parts, names = checked_parts(dataset)
-        self._sampling, self._standard = sampling, dataset.standard
-        self._classes = [str(name) for name in dataset.classes]
-        self._images = [part.inputs for part in parts.values()]
-        self._labels = np.concatenate([part.labels for part in parts.values()])
-        self._shape = self._images[0].shape[1:]
-        self._source = digest(self._shape, *(images.ravel().data for images in self._images))
-        self._features: dict[Levels, list[Array]] = {}
+        self._sampling, self._kind = sampling, _kind_of(dataset, parts, sampling, code)
+        self._source = digest(*self._kind.source())
 
-        copies = np.arange(len(self._labels)) if dataset.standard else find_copies(self._images, self._labels)
+        copies = np.arange(len(self._kind.strata)) if dataset.standard else self._kind.copies()
         self._grouping = copies if names is None else merged(copies, by_key(names))
         given = _own_places(parts, pooled=sampling.folds is not None)
         without_copies = kept_apart(given, copies)
         self._own = kept_apart(without_copies, self._grouping)
         self._copies = len(given.train) - len(without_copies.train)
         self._left_out = sum(map(len, given)) > sum(map(len, self._own))
+        example = dataset.example
         notes = [
             dataset.note,
             # Reports word the copies that left training themselves.
-            *_losses(given._replace(train=without_copies.train), without_copies, "another split has a copy"),
-            *_losses(without_copies, self._own, "their group is also in another split"),
+            *_losses(given._replace(train=without_copies.train), without_copies, example, "another split has a copy"),
+            *_losses(without_copies, self._own, example, "their group is also in another split"),
         ]
         self._note = "; ".join(filter(None, notes)) or None
 
     @cached_property
     def divisions(self) -> list[Places]:
         groups = self._grouping if has_groups(self._grouping) else None
-        return divide(self._labels, self._own, self._sampling, groups)
+        return divide(self._kind.strata, self._own, self._sampling, groups)
 
     @cached_property
     def _tests_groups(self) -> bool:
         return has_groups(self._grouping[np.concatenate([places.test for places in self.divisions])])
 
     def cut(self, fold: int) -> Splits:
-        places, sampling = self.divisions[fold], self._sampling
-        inputs = [take(self._images, index) for index in places]
-        levels = Levels() if self._standard else fit_levels(inputs[0])
-        inputs = [to_bytes(images, levels) for images in inputs]
-        labels = [self._noisy(places.train, 3), self._noisy(places.val, 4), self._labels[places.test]]
+        places, sampling, kind = self.divisions[fold], self._sampling, self._kind
+        labels = [self._noisy(places.train, 3), self._noisy(places.val, 4), take(kind.labels, places.test)]
+        fitted = kind.fit(places, labels)
         test_groups = self._grouping[places.test] if self._tests_groups else None
 
-        # Features differ in their last bits between machines, so the fingerprint covers their images and their name.
-        content: list[object] = [self._shape, self._classes, sampling.features]
-        for images, targets in zip(inputs, labels, strict=True):
-            content += [len(targets), images.ravel().data, targets.data]
+        content = [*fitted.content]
         # A run also records these, so one that differs in them cannot stand in for it.
         if sampling.folds or self._left_out or test_groups is not None:
             content += [self._source, fold, sampling.folds, self._grouping.data]
-        if levels.stretched:
-            content.append(levels.model_dump())
-        fingerprint = digest(*content)
+        if fitted.levels.stretched:
+            content.append(fitted.levels.model_dump())
 
-        objective: Objective = ImageClassification(self._shape, self._classes)
-        if sampling.features:
-            inputs = [take(self._encoded(sampling.features, levels), index) for index in places]
-            objective = FeatureClassification(inputs[0].shape[1], self._classes)
-        train, val, test = map(Examples, inputs, labels)
+        train, val, test = map(Examples, fitted.inputs, labels)
         return Splits(
             train,
             val,
             test,
-            objective,
+            fitted.objective,
             test_ids=places.test,
             test_groups=test_groups,
-            image_shape=self._shape,
-            fingerprint=fingerprint,
+            image_shape=fitted.image_shape,
+            fingerprint=digest(*content),
             source=self._source,
             note=self._note,
-            true_labels=self._labels[places.train],
+            true_labels=kind.strata[places.train] if kind.classes else None,
             copies=self._copies,
-            levels=levels,
+            levels=fitted.levels,
         )
 
     def _noisy(self, places: Array, stream: int) -> Array:
+        labels, share = take(self._kind.labels, places), self._sampling.label_noise
         seed = [self._sampling.split_seed, stream]
-        return with_noise(self._labels[places], self._sampling.label_noise, len(self._classes), seed)
+        return with_noise(labels, share, len(self._kind.classes), seed) if share else labels
 
-    def _encoded(self, name: str, levels: Levels) -> list[Array]:
-        from cdrop_cli.data.features import features_of
 
-        if levels not in self._features:
-            self._features[levels] = [features_of(to_bytes(images, levels), name) for images in self._images]
-        return self._features[levels]
+def _code_of(data: Data, registry: Registry) -> object:
+    """What may decide a plugin's own objective: its code, and its options other than where its files are."""
+    code = registry.find("dataset", data.source.name).source
+    return code and [code, {key: value for key, value in data.source.options.items() if key not in PATHS}]
 
 
 def partition(data: Data, data_folder: Path | None, registry: Registry) -> Partition:
     folder = Path(data.folder) if data.folder else data_folder or default_data_folder()
     dataset, sampling = registry.make("dataset", data.source, folder), data.sampling
     try:
-        divided = _Divided(dataset, sampling)
+        divided = _Divided(dataset, sampling, _code_of(data, registry))
     except InputError as error:
         raise InputError(f"dataset {data.source.options.get('path', data.source.name)}: {error}") from None
     if sampling.val_size and dataset.val_images is not None:

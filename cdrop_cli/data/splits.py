@@ -53,11 +53,11 @@ def _draw(key: str, size: int | str, labels: Array, pool: Array, whole: Array, u
     if isinstance(size, str) and size.endswith("/class"):
         wanted = int(size.removesuffix("/class"))
         if wanted > (fewest := np.bincount(labels[pool], minlength=labels.max() + 1)[np.unique(labels[whole])].min()):
-            raise InputError(f"dataset.{key}: {size} asked for, but the smallest class has {fewest:,} images left")
+            raise InputError(f"dataset.{key}: {size} asked for, but the smallest class has {fewest:,} left")
         return pool[((before == 0) | (before + sizes / 2 < wanted))[units.of_example]]
     count = max(1, round(float(size[:-1]) * len(whole) / 100)) if isinstance(size, str) else size
     if count > len(pool):
-        raise InputError(f"dataset.{key}: {count:,} images asked for, but there are {len(pool):,} to take them from")
+        raise InputError(f"dataset.{key}: {count:,} asked for, but there are {len(pool):,} to take them from")
     queue = np.argsort((before + sizes / 2) / counts[classes], kind="stable")
     taken = np.count_nonzero(sizes[queue].cumsum() - sizes[queue] / 2 < count)
     return pool[np.isin(units.of_example, queue[: max(taken, min(count, 1))])]
@@ -89,11 +89,11 @@ def _around(test: Array, labels: Array, own: Places, sampling: Sampling, groups:
         train = np.setdiff1d(train, val)
     if groups is not None and len(test) and not np.isin(labels[test], labels[train]).any():
         raise InputError(
-            f"dataset: the images form {len(np.unique(groups)):,} groups or sets of copies, too few to train and "
+            f"dataset: the examples form {len(np.unique(groups)):,} groups or sets of copies, too few to train and "
             "test on different ones of a class"
         )
     if not len(train) or not len(test):
-        raise InputError(f"dataset: these sizes leave no {'test' if len(train) else 'training'} images")
+        raise InputError(f"dataset: these sizes leave no {'test' if len(train) else 'training'} examples")
     return Places(train, val, test)
 
 
@@ -115,7 +115,7 @@ def divide(labels: Array, own: Places, sampling: Sampling, groups: Array | None)
         return [split(labels, own, sampling, groups)]
     units = _units(labels, groups, own.train, [sampling.split_seed, 0])
     if len(units.sizes) < sampling.folds:
-        what = "images" if groups is None else "groups or sets of copies"
+        what = "examples" if groups is None else "groups or sets of copies"
         raise InputError(f"dataset.folds: {sampling.folds} folds need as many {what}, but there are {len(units.sizes)}")
     fold_of = _deal(units, sampling.folds)
     return [_around(own.train[fold_of == fold], labels, own, sampling, groups) for fold in range(sampling.folds)]

@@ -10,10 +10,10 @@ import numpy as np
 
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.dataset import checked_parts
-from cdrop_cli.data.sources.clutter import NotExamples
-from cdrop_cli.data.sources.images import open_image
-from cdrop_cli.data.sources.listing import Files, Listing
 from cdrop_cli.data.sources.npz import npz
+from cdrop_cli.data.sources.pictures.clutter import NotExamples
+from cdrop_cli.data.sources.pictures.images import open_image
+from cdrop_cli.data.sources.pictures.listing import Files, Listing
 
 _PHOTO_SIDE = 96
 _LARGEST_SCRATCH_SIDE = 32

@@ -1,4 +1,4 @@
-"""Classifying images, or the frozen features that stand for them."""
+"""Images as the inputs of a classification or a regression."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cdrop_cli.objectives.classification import Classification
-from cdrop_cli.objectives.objective import Array, Form, Moments
+from cdrop_cli.objectives.objective import Array, Form, Moments, Objective
+from cdrop_cli.objectives.regression import Regression
 
 _WHITE = 255
 
 
-def _channel_moments(stored: Array, unit: float) -> Moments:
+def channel_moments(stored: Array, unit: float) -> Moments:
     """Over all but the last axis, of the values divided by `unit`."""
     values = stored.reshape(-1, stored.shape[-1])
     sums = np.zeros((2, values.shape[1]))
@@ -25,7 +26,7 @@ def _channel_moments(stored: Array, unit: float) -> Moments:
     return (mean / unit).tolist(), np.where(std > 1e-6, std, 1).tolist()
 
 
-def _scaler(shape: tuple[int, ...], unit: float, form: Form) -> Callable[[Tensor], Tensor]:
+def scaler(shape: tuple[int, ...], unit: float, form: Form) -> Callable[[Tensor], Tensor]:
     if form.moments is None:
         return lambda stored: stored.to(form.dtype, copy=True).div_(unit)
     mean, std = torch.tensor(form.moments)
@@ -56,12 +57,10 @@ class ShiftAndMirror:
         return F.pad(stored, (0, 0, *[self._pad] * 4)).flatten(1).gather(1, places).view_as(stored)
 
 
-class ImageClassification(Classification):
+class _Images(Objective):
     """Stored as uint8 height × width × channels; the model gets channels × height × width, from 0 to 1."""
 
-    def __init__(self, shape: tuple[int, ...], classes: Sequence[str]) -> None:
-        super().__init__(classes)
-        self._shape = shape
+    _shape: tuple[int, ...]
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -72,10 +71,10 @@ class ImageClassification(Classification):
         return self.reader(Form(torch.device("cpu"), torch.float32, channels_last))(torch.zeros(count, *self._shape))
 
     def moments(self, stored: Array) -> Moments:
-        return _channel_moments(stored, _WHITE)
+        return channel_moments(stored, _WHITE)
 
     def reader(self, form: Form) -> Callable[[Tensor], Tensor]:
-        scaled = _scaler(self._shape, _WHITE, form)
+        scaled = scaler(self._shape, _WHITE, form)
 
         def read(stored: Tensor) -> Tensor:
             images = scaled(stored).movedim(-1, -3)
@@ -87,23 +86,13 @@ class ImageClassification(Classification):
         return ShiftAndMirror(kinds, self._shape, device)
 
 
-class FeatureClassification(Classification):
-    """Stored as vectors of floats. A model written for images gets each one as the channels of a single pixel."""
-
-    def __init__(self, width: int, classes: Sequence[str]) -> None:
+class ImageClassification(_Images, Classification):
+    def __init__(self, shape: tuple[int, ...], classes: Sequence[str]) -> None:
         super().__init__(classes)
-        self._width = width
+        self._shape = shape
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        return self._width, 1, 1
 
-    def blank_inputs(self, count: int, channels_last: bool) -> Tensor:
-        return torch.zeros(count, *self.input_shape)
-
-    def moments(self, stored: Array) -> Moments:
-        return _channel_moments(stored, 1)
-
-    def reader(self, form: Form) -> Callable[[Tensor], Tensor]:
-        scaled = _scaler((self._width,), 1, form)
-        return lambda stored: scaled(stored)[..., None, None]
+class ImageRegression(_Images, Regression):
+    def __init__(self, shape: tuple[int, ...], mean: float, spread: float) -> None:
+        super().__init__(mean, spread, "image")
+        self._shape = shape

@@ -10,6 +10,8 @@ from cdrop_cli.base.options import Section, Spec
 
 MAX_RUNS = 10_000
 MAX_FOLDS = 100
+PATHS = ("path", "val_path", "test_path")
+"""The options of a data set that say where its files are."""
 
 
 def _read_size(value: object) -> int | str:
@@ -56,7 +58,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Sampling(Section):
-    """Which of a data set's images a run uses, and how. These options belong to every data set."""
+    """Which of a data set's examples a run uses, and how. These options belong to every data set."""
 
     train_size: Size | None = None
     test_size: Size | None = None
@@ -204,5 +206,5 @@ class Settings(Loose):
                 if isinstance(value, dict)
                 else {section: value}
             )
-        incidental = ("schedule.", "train.seed", "train.checkpoint_seconds", "dataset.path")
+        incidental = ("schedule.", "train.seed", "train.checkpoint_seconds", *(f"dataset.{key}" for key in PATHS))
         return {key: value for key, value in flat.items() if value is not None and not key.startswith(incidental)}

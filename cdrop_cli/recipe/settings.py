@@ -6,7 +6,7 @@ from typing import Any
 from cdrop_cli.base.errors import InputError, unknown
 from cdrop_cli.base.options import Spec, normal_name, validate
 from cdrop_cli.recipe.overrides import DEFAULT_NAMES, Document, as_mapping
-from cdrop_cli.recipe.schema import OPTIMIZERS, Data, Loose, Sampling, Settings, Train
+from cdrop_cli.recipe.schema import OPTIMIZERS, PATHS, Data, Loose, Sampling, Settings, Train
 from cdrop_cli.registry.discovery import Registry
 
 SECTIONS = (*Settings.model_fields, "sweep", "report")
@@ -30,8 +30,9 @@ def read_schedule(value: object, registry: Registry) -> Spec:
 def _read_data(value: object, folder: Path, registry: Registry) -> Data:
     name, options = name_and_options("dataset", value)
     sampling = validate(Sampling, {key: options.pop(key) for key in Sampling.model_fields if key in options}, "dataset")
-    if options.get("path") is not None:
-        options["path"] = str(folder / Path(str(options["path"])).expanduser())
+    for key in PATHS:
+        if options.get(key) is not None:
+            options[key] = str(folder / Path(str(options[key])).expanduser())
     accepted = registry.find("dataset", name).options.model_fields
     elsewhere = None if "path" in accepted else options.pop("path", None)
     if sampling.features and "image_size" in accepted:

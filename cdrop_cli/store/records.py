@@ -26,20 +26,26 @@ class DataFacts(BaseModel):
     score: Score
     classes: list[str]
     image_shape: tuple[int, int, int]
-    """Height, width, channels."""
+    """Height, width, channels. Zeros where the data are not images."""
     input_shape: tuple[int, ...]
     """Of one example, as the model takes it."""
+    output_shape: tuple[int, ...] | None = None
+    """Of the model's answer for one example, if that is not one logit for each class."""
+    vocabulary: int = 0
+    """Where the inputs are tokens, how many different ones there are."""
     train: int
     val: int
     test: int
     imbalance: float
-    """The largest class of the training split over the smallest."""
+    """The largest class of the training split over the smallest; 1 without classes."""
     majority: float
-    """Test accuracy of always answering the largest class."""
+    """Test accuracy of always answering the largest class; 0 without classes."""
     note: str | None = None
     moments: tuple[list[float], list[float]] | None = None
     """Each channel's mean and standard deviation, if the run normalizes."""
     levels: Levels = Levels()
+    target: tuple[float, float] | None = None
+    """In a regression, the training targets' mean and standard deviation."""
 
 
 class Placement(BaseModel):

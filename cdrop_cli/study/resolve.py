@@ -18,6 +18,7 @@ from cdrop_cli.data.prepare import Splits, partition
 from cdrop_cli.dropout.schedules import tabulate
 from cdrop_cli.engine.machine import Machine
 from cdrop_cli.objectives.objective import Objective
+from cdrop_cli.objectives.regression import Regression
 from cdrop_cli.recipe.departures import departures_from
 from cdrop_cli.recipe.expand import Request
 from cdrop_cli.recipe.grid import grid_name
@@ -39,34 +40,42 @@ log = logging.getLogger(__name__)
 
 
 def _facts(splits: Splits, fold: int, folds: int, normalize: bool) -> DataFacts:
-    counts = np.bincount(splits.train.labels if splits.true_labels is None else splits.true_labels)
+    objective, imbalance, majority = splits.objective, 1.0, 0.0
+    if splits.true_labels is not None:
+        counts = np.bincount(splits.true_labels)
+        imbalance = counts.max() / counts[counts > 0].min()
+        majority = 100 * np.mean(splits.test.labels == counts.argmax())
     return DataFacts(
         fingerprint=splits.fingerprint,
         source=splits.source,
         fold=fold,
         folds=folds,
         copies=splits.copies,
-        score=splits.objective.score,
-        classes=list(splits.objective.classes),
+        score=objective.score,
+        classes=list(objective.classes),
         image_shape=splits.image_shape,
-        input_shape=splits.objective.input_shape,
+        input_shape=objective.input_shape,
+        output_shape=None if objective.output_shape == (len(objective.classes),) else objective.output_shape,
+        vocabulary=objective.vocabulary,
         train=len(splits.train),
         val=len(splits.val),
         test=len(splits.test),
-        imbalance=counts.max() / counts[counts > 0].min(),
-        majority=100 * np.mean(splits.test.labels == counts.argmax()),
+        imbalance=imbalance,
+        majority=majority,
         note=splits.note,
         moments=splits.moments if normalize else None,
         levels=splits.levels,
+        target=(objective.mean, objective.spread) if isinstance(objective, Regression) else None,
     )
 
 
-def _horizon(settings: Settings, images: int) -> tuple[Horizon, int]:
+def _horizon(settings: Settings, data: DataFacts) -> tuple[Horizon, int]:
     """The run's length, and the steps between evaluations."""
-    train = settings.train
-    if train.batch_size > images:
-        raise InputError(f"train.batch_size: {train.batch_size:,} is more than the {images:,} training images")
-    per_epoch = images // train.batch_size
+    train, examples = settings.train, data.train
+    if train.batch_size > examples:
+        available = f"{examples:,} training {data.score.example}s"
+        raise InputError(f"train.batch_size: {train.batch_size:,} is more than the {available}")
+    per_epoch = examples // train.batch_size
     horizon = Horizon(train.steps or max(1, round((train.epochs or 0) * per_epoch)), per_epoch)
     if horizon.steps > MAX_STEPS:
         raise InputError(f"train.epochs: that is {horizon.steps:,} steps; the limit is {MAX_STEPS:,}")
@@ -104,7 +113,7 @@ class Resolver:
         settings = request.settings
         folds = self._facts(settings.dataset, settings.normalize)
         # Folds differ a little in size, but they make one row, so all take the same steps under the same schedule.
-        horizon, every = _horizon(settings, min(data.train for data in folds))
+        horizon, every = _horizon(settings, min(folds, key=lambda data: data.train))
         strength, curve = self._strength(settings.schedule, horizon)
         network = asked = self._network(settings.model, folds[0].fingerprint, tuple(settings.retain.items()))
         if strength.any() and not asked.targets:

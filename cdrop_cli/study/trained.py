@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.features import Backbone
-from cdrop_cli.data.sources.images import read_image
+from cdrop_cli.data.sources.pictures.images import read_image
 from cdrop_cli.models.build import build
 from cdrop_cli.models.task import Task
 from cdrop_cli.objectives.levels import Levels
@@ -94,6 +94,8 @@ def predict(
     """For each image, every class with its probability, the likeliest first."""
     folder, record = _open(run)
     data, model = record.data, nn.Sequential(*_layers(folder, record, plugins)).eval()
+    if not any(data.image_shape):
+        raise InputError("`predict` reads images and tables, and this run takes neither; use cdrop_cli.load_model")
     if data.image_shape[2] not in (1, 3):
         raise InputError(f"this run takes {data.image_shape[2]} channels, so it cannot read image files")
     for start in range(0, len(images), _BATCH):

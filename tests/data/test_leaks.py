@@ -94,7 +94,7 @@ def test_a_test_split_that_holds_all_of_training_gives_it_up():
     (data,) = folds_of(**saved(train=np.arange(40), test=np.arange(60)))
     np.testing.assert_array_equal(data.test.inputs[..., 0], X[40:])
     assert len(data.train) == 40 and data.note.startswith("40 of 60 test images were left out")
-    with pytest.raises(InputError, match="every test image has a copy"):
+    with pytest.raises(InputError, match="every test example has a copy"):
         folds_of(**saved(train=np.arange(40), test=np.arange(40)))
 
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from cdrop_cli import InputError
 from cdrop_cli.data.sources.folder import folder
-from cdrop_cli.data.sources.images import read_image
+from cdrop_cli.data.sources.pictures.images import read_image
 from tests.made_up import RGB, folds_of, noise, write_photos
 
 X, Y = noise(12, 6, 5, 3), np.arange(12) % 3

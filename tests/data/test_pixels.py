@@ -13,7 +13,7 @@ from PIL import Image
 from cdrop_cli import InputError, load_model, run_sweep
 from cdrop_cli.data.features import features_of
 from cdrop_cli.data.levels import fit_levels, to_bytes
-from cdrop_cli.data.sources import images as reading
+from cdrop_cli.data.sources.pictures import images as reading
 from tests.made_up import folds_of, noise, put, striped
 
 FOLDER = {"name": "folder", "path": "set", "image_size": 8, "colour": "grey"}

@@ -11,9 +11,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from cdrop_cli.data.dataset import MAX_SIDE, Array, Dataset, unofficial
 from cdrop_cli.data.sources.download import Download
-from cdrop_cli.data.sources.images import Shape, read_images
-from cdrop_cli.data.sources.listing import Files, Listing
 from cdrop_cli.data.sources.names import check_pattern, groups_in
+from cdrop_cli.data.sources.pictures.images import Shape, read_images
+from cdrop_cli.data.sources.pictures.listing import Files, Listing
 from cdrop_cli.recipe.schema import as_list
 
 Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cdrop_cli.base.errors import InputError
-from cdrop_cli.data.sources import clutter
 from cdrop_cli.data.sources.names import as_text
+from cdrop_cli.data.sources.pictures import clutter
 
 Files = dict[str, dict[Path, str]]
 """Class name → its images, each with its path below the class folder."""

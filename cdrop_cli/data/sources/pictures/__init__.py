@@ -1,0 +1,1 @@
+"""Finding and decoding the image files of a folder."""
