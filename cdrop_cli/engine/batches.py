@@ -43,6 +43,7 @@ class Batches:
     """An epoch is the full batches of a fresh permutation; the few examples left over differ from epoch to epoch."""
 
     def __init__(self, data: Splits, training: Training) -> None:
+        data.objective.check(training.augment, training.label_smoothing)
         self._device, self._size = training.device, training.batch_size
         self._splits = {
             name: (torch.from_numpy(part.inputs).to(self._device), torch.from_numpy(part.labels).to(self._device))

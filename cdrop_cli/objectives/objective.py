@@ -79,12 +79,19 @@ class Objective(ABC):
         """Runs × batch, in fp32. Both arguments begin with those two axes."""
 
     def smoothed_losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-        """What training lowers under `train.label_smoothing`."""
-        raise InputError("train.label_smoothing needs classes")
+        """What training lowers under `train.label_smoothing`, which is refused unless a subclass defines this."""
+        raise NotImplementedError
 
     @abstractmethod
     def scores(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Like `losses`, in the unit of `score`, or in its square if that is a root."""
+
+    def check(self, augment: Sequence[str], smoothing: float | None) -> None:
+        """Refuse, before anything trains, the settings that this objective does not have."""
+        if augment:
+            self.augmenter(augment, torch.device("cpu"))
+        if smoothing and type(self).smoothed_losses is Objective.smoothed_losses:
+            raise InputError("train.label_smoothing needs classes or tokens to predict")
 
     def by_class(self, scores: Array, targets: Array) -> list[float | None]:
         """Each class's mean score, or None where it has no example."""
