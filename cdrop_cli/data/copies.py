@@ -62,7 +62,8 @@ def _near_copies(parts: Sequence[Array], members: Array, sketches: Array) -> Arr
 
 
 def _exact_copies(parts: Sequence[Array], example: str) -> Array:
-    rows = (row for part in parts for row in np.ascontiguousarray(part.reshape(len(part), -1)))
+    chunks = (chunk for part in parts for chunk in np.array_split(part, 1 + part.size // _CHUNK))
+    rows = (row for chunk in chunks for row in np.ascontiguousarray(chunk))
     exact = by_key(np.fromiter((hashlib.sha256(row).digest() for row in rows), "S16"))
     if not exact[: len(parts[0])].any():
         raise InputError(f"all {len(parts[0]):,} {example}s are alike, so there is nothing to learn from them")

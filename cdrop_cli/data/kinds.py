@@ -11,6 +11,7 @@ from cdrop_cli.data.copies import find_copies, find_repeated_rows
 from cdrop_cli.data.dataset import Array, Dataset, Examples, content_of, overlaps, take
 from cdrop_cli.data.levels import fit_levels, to_bytes
 from cdrop_cli.data.splits import Places
+from cdrop_cli.data.tables.encoding import Encoding
 from cdrop_cli.objectives.images import ImageClassification, ImageRegression
 from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.objectives.objective import Objective
@@ -29,6 +30,7 @@ class Fitted:
     """All that tells these examples and their objective from others."""
     image_shape: tuple[int, int, int] = (0, 0, 0)
     levels: Levels = field(default_factory=Levels)
+    encoding: Encoding | None = None
 
 
 def mean_and_spread(targets: Array) -> tuple[float, float]:

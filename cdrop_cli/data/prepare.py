@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from cdrop_cli.data.dataset import Array, Dataset, Examples, checked_parts, take
 from cdrop_cli.data.groups import by_key, has_groups, kept_apart, merged
 from cdrop_cli.data.kinds import DataKind, Images, OwnObjective, Vectors
 from cdrop_cli.data.splits import Places, divide, with_noise
+from cdrop_cli.data.tables.dataset import TableDataset, TableRows
+from cdrop_cli.data.tables.encoding import Encoding
 from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.objectives.objective import Moments, Objective
 from cdrop_cli.recipe.schema import PATHS, Data, Sampling
@@ -45,6 +48,7 @@ class Splits:
     copies: int = 0
     """Examples that left training because a held-out split has a copy of them."""
     levels: Levels = field(default_factory=Levels)
+    encoding: Encoding | None = None
 
     @cached_property
     def moments(self) -> Moments:
@@ -57,6 +61,13 @@ class Partition:
 
     data: Data
     cut: Callable[[int], Splits]
+
+
+@runtime_checkable
+class SelfDividing(Protocol):
+    """What a factory returns in place of a `Dataset` if its splits are not drawn example by example, as a text's."""
+
+    def cut(self, sampling: Sampling, fold: int) -> Splits: ...
 
 
 def _own_places(parts: dict[str, Examples], pooled: bool) -> Places:
@@ -76,6 +87,8 @@ def _kind_of(dataset: Dataset, parts: dict[str, Examples], sampling: Sampling, c
     kind: DataKind
     if dataset.objective:
         kind = OwnObjective(dataset, parts, sampling, code)
+    elif isinstance(dataset, TableDataset):
+        kind = TableRows(dataset, parts, sampling)
     else:
         kind = (Vectors if parts["training"].inputs.ndim == 2 else Images)(dataset, parts, sampling)
     if sampling.features and not isinstance(kind, Images):
@@ -147,6 +160,7 @@ class _Divided:
             true_labels=kind.strata[places.train] if kind.classes else None,
             copies=self._copies,
             levels=fitted.levels,
+            encoding=fitted.encoding,
         )
 
     def _noisy(self, places: Array, stream: int) -> Array:
@@ -164,6 +178,8 @@ def _code_of(data: Data, registry: Registry) -> object:
 def partition(data: Data, data_folder: Path | None, registry: Registry) -> Partition:
     folder = Path(data.folder) if data.folder else data_folder or default_data_folder()
     dataset, sampling = registry.make("dataset", data.source, folder), data.sampling
+    if isinstance(dataset, SelfDividing):
+        return Partition(data, lru_cache(maxsize=1)(partial(dataset.cut, sampling)))
     try:
         divided = _Divided(dataset, sampling, _code_of(data, registry))
     except InputError as error:

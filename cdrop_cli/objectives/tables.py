@@ -1,9 +1,10 @@
 """Rows of numbers as inputs: embeddings, the frozen features of images, and the encoded rows of a table."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cdrop_cli.objectives.classification import Classification
 from cdrop_cli.objectives.images import channel_moments, scaler
@@ -41,3 +42,48 @@ class VectorRegression(_Vectors, Regression):
     def __init__(self, width: int, mean: float, spread: float, example: str) -> None:
         super().__init__(mean, spread, example)
         self._width = width
+
+
+class OneHot(nn.Module):
+    """From `plain` numbers and then an index for each column of categories, to those numbers and one-hot vectors."""
+
+    sources: Tensor
+    indices: Tensor
+
+    def __init__(self, plain: int, sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.plain, self.width = plain, plain + sum(sizes)
+        pairs = [(plain + column, index) for column, size in enumerate(sizes) for index in range(size)]
+        self.register_buffer("sources", torch.tensor([source for source, _ in pairs], dtype=torch.int64))
+        self.register_buffer("indices", torch.tensor([index for _, index in pairs], dtype=torch.float32))
+
+    def forward(self, stored: Tensor) -> Tensor:
+        rows = stored.reshape(-1, stored.shape[-1])
+        hot = rows.index_select(1, self.sources) == self.indices
+        return torch.cat([rows[:, : self.plain], hot.to(rows.dtype)], 1).view(*stored.shape[:-1], self.width)
+
+
+class _Table(_Vectors):
+    """Stored with an index for each category, so that many categories cost memory only batch by batch."""
+
+    _expand: OneHot
+
+    def moments(self, stored: Array) -> Moments:
+        """A table's numbers are standardized already, so `normalize` leaves them as they are."""
+        return [0.0], [1.0]
+
+    def reader(self, form: Form) -> Callable[[Tensor], Tensor]:
+        expand = deepcopy(self._expand).to(form.device)
+        return lambda stored: expand(stored).to(form.dtype)[..., None, None]
+
+
+class TableClassification(_Table, VectorClassification):
+    def __init__(self, expand: OneHot, classes: Sequence[str]) -> None:
+        super().__init__(expand.width, classes, "row")
+        self._expand = expand
+
+
+class TableRegression(_Table, VectorRegression):
+    def __init__(self, expand: OneHot, mean: float, spread: float) -> None:
+        super().__init__(expand.width, mean, spread, "row")
+        self._expand = expand

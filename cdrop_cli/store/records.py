@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from cdrop_cli.base.options import Spec
+from cdrop_cli.data.tables.encoding import Encoding
 from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.objectives.metrics import Curves
 from cdrop_cli.objectives.score import Score
@@ -46,6 +47,8 @@ class DataFacts(BaseModel):
     levels: Levels = Levels()
     target: tuple[float, float] | None = None
     """In a regression, the training targets' mean and standard deviation."""
+    encoding: Encoding | None = None
+    """Of a table."""
 
 
 class Placement(BaseModel):

@@ -65,6 +65,7 @@ def _facts(splits: Splits, fold: int, folds: int, normalize: bool) -> DataFacts:
         note=splits.note,
         moments=splits.moments if normalize else None,
         levels=splits.levels,
+        encoding=splits.encoding,
         target=(objective.mean, objective.spread) if isinstance(objective, Regression) else None,
     )
 
