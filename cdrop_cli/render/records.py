@@ -156,6 +156,7 @@ def to_csv(report: Report) -> str:
             | _summary(report, row, arm, metric)
             | facts
             | {"unscheduled": ", ".join(row.role.unscheduled), "recommended": False}
+            | {"score": row.data.score.name, "lower_is_better": row.data.score.lower_is_better}
             | findings[row, label]
             for metric in report.metrics[row]
             for label, arm in row.arms.items()

@@ -4,6 +4,7 @@ Its splits are contiguous, so a text divides itself: `partition` calls `Text.cut
 """
 
 import codecs
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +26,8 @@ MAX_CONTEXT = 4096
 DEFAULT_TEST_SIZE = "10%"
 UNSEEN = "\N{REPLACEMENT CHARACTER}"
 """Token 0, which stands for every character that the training text lacks."""
+_PASSAGE = 128
+"""So many characters in a row are not the same by chance."""
 _SHAKESPEARE = "text/shakespeare.txt"
 _SHAKESPEARE_URL = "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
 
@@ -50,6 +53,20 @@ def read_characters(path: Path) -> Array:
 
 def _rows(tokens: Array, starts: Array, length: int) -> Array:
     return sliding_window_view(tokens, length)[starts] if len(starts) else np.empty((0, length), tokens.dtype)
+
+
+def _copied_passages(characters: Array, held_out: Sequence[range]) -> Array:
+    """The starts of the text's consecutive passages that also lie, at any offset, in one of these stretches."""
+    weights = np.random.default_rng(0).integers(2**64, size=_PASSAGE, dtype=np.uint64)
+    passages = characters[: len(characters) // _PASSAGE * _PASSAGE].reshape(-1, _PASSAGE)
+    hashes, copied = np.einsum("ij,j->i", passages, weights), np.zeros(len(passages), bool)
+    for stretch in held_out:
+        if len(stretch) >= _PASSAGE:
+            theirs = np.sort(np.correlate(characters[stretch.start : stretch.stop].astype(np.uint64), weights))
+            copied |= theirs.take(theirs.searchsorted(hashes), mode="clip") == hashes
+    starts = np.flatnonzero(copied) * _PASSAGE
+    is_itself = np.any([(starts >= each.start) & (starts + _PASSAGE <= each.stop) for each in held_out], axis=0)
+    return starts[~is_itself]
 
 
 @dataclass(frozen=True)
@@ -97,6 +114,15 @@ class Text:
         starts = np.arange(stretch.start, last, self.context)
         return np.append(starts, last) if last >= stretch.start else starts
 
+    def _without_copies(self, starts: Array, held_out: Sequence[range]) -> Array:
+        """A copy may reach almost a passage further on either side of those that are found."""
+        copied = _copied_passages(self.characters, held_out)
+        first, last = starts - 2 * _PASSAGE + 1, starts + 2 * self.context + _PASSAGE - 1
+        kept = starts[copied.searchsorted(first) == copied.searchsorted(last)]
+        if not len(kept):
+            raise InputError("the training text only repeats the held-out text, so there is nothing new to test on")
+        return kept
+
     def _encoded(self, training: list[range]) -> tuple[Array, list[str]]:
         """All the text as tokens, by a vocabulary of the training text alone."""
         seen = np.zeros(max(self.characters.max(), ord(UNSEEN)) + 1, bool)
@@ -125,6 +151,8 @@ class Text:
                     f"{self.context:,}; use a longer text, a shorter dataset.context or other sizes"
                 )
         tokens, vocabulary = self._encoded(training)
+        rows = len(starts["training"])
+        starts["training"] = self._without_copies(starts["training"], held_out)
         train = self._windows(tokens, starts["training"], 2 * self.context)
         val, test = (self._windows(tokens, starts[split], self.context) for split in ("validation", "test"))
         unseen = np.count_nonzero(test.labels == 0)
@@ -137,6 +165,7 @@ class Text:
             test_ids=starts["test"] // self.context,
             fingerprint=digest(source, fold, sampling.folds, *(found.data for found in starts.values())),
             source=source,
+            copies=rows - len(train),
             note=f"training lacks {unseen:,} of the test characters, which count as one kind" if unseen else None,
         )
 
