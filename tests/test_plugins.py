@@ -162,5 +162,5 @@ def test_dropout_that_cannot_matter_is_refused(cdrop, tiny, line, retain, messag
 def test_a_model_whose_dropout_is_never_called_is_refused_unless_nothing_is_scheduled(cdrop, tiny):
     (plugin := model_plugin()).write_text(plugin.read_text().replace("self.drop(", "("))
     said = cdrop("sweep", tiny(model="net"), "--plugin", plugin, status=2).stderr
-    assert "never calls its dropout drop, idle" in " ".join(said.split())
+    assert "never calls its dropout (drop, idle)" in " ".join(said.split())
     cdrop("train", tiny(model="net", schedule="none"), "--plugin", plugin)

@@ -83,7 +83,7 @@ def examine(
         matters = found.other_randomness or reaches_output(model, objective, found, dropping)
         idle = "" if matters else "does not use what its dropout returns"
     elif not retain and (uncalled := [site.name for site in find_sites(model) if site.retain < 1]):
-        idle = f"never calls its dropout {some_of(uncalled)}"
+        idle = f"never calls its dropout ({some_of(uncalled)})"
     else:  # a plugin may have a rate among its options, and a grid may take that to 0
         idle = "" if source or retain else "drops nothing until the recipe sets `retain`"
     # A borrowed model may hold dozens of layers at a rate of 0.

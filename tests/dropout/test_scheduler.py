@@ -256,6 +256,7 @@ def test_a_checkpointed_method_is_scheduled_and_a_closure_is_named_and_both_have
     assert zeros(model.encode(x)) == pytest.approx(0.125, abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_traced_and_scripted_parts_do_no_harm():
     model = nn.Sequential(torch.jit.script(nn.Identity()), torch.fx.symbolic_trace(Fused()))
     DropoutScheduler(model, linear, 2).step()
