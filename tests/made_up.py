@@ -109,3 +109,15 @@ def install(folder, name, module, monkeypatch, source=None):
         monkeypatch.syspath_prepend(path)
         monkeypatch.setenv("PYTHONPATH", str(path), prepend=":")
     monkeypatch.setattr(discovery, "_registry", discovery.cache(discovery._registry.__wrapped__))
+
+
+def houses(count, seed=0):
+    """A data frame with numbers, gaps and categories, from which `price` and `sold` can be learnt."""
+    import pandas as pd
+
+    random = np.random.default_rng(seed)
+    area, town = random.uniform(40, 200, count).round(2), random.choice(["north", "south", "east"], count)
+    price = (2000 * area + 90_000 * (town == "north") + random.normal(0, 20_000, count)).round(2)
+    age = np.where(random.random(count) < 0.2, np.nan, random.integers(0, 60, count))
+    sold = np.where(area + random.normal(0, 25, count) > 120, "yes", "no")
+    return pd.DataFrame({"area": area, "town": town, "age": age, "price": price, "sold": sold})

@@ -56,7 +56,7 @@ class Dataset:
         """The inputs of its splits, checked and in the one type that they are kept in."""
         if self.objective:
             return parts
-        return _vectors(parts) if parts[0].ndim == 2 else _in_one_depth(parts)
+        return checked_vectors(parts) if parts[0].ndim == 2 else _in_one_depth(parts)
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def _in_one_depth(parts: list[Array]) -> list[Array]:
     return parts
 
 
-def _vectors(parts: list[Array]) -> list[Array]:
+def checked_vectors(parts: list[Array]) -> list[Array]:
     if (common := np.result_type(*parts)).kind not in "biuf":
         raise InputError(f"the inputs are {common}, not numbers")
     if (width := parts[0].shape[1]) > MAX_INPUTS:

@@ -169,6 +169,11 @@ class _Divided:
         return with_noise(labels, share, len(self._kind.classes), seed) if share else labels
 
 
+def divided_by(dataset: Dataset, sampling: Sampling) -> Callable[[int], Splits]:
+    """Each fold's splits, for a data set that no recipe names yet."""
+    return _Divided(dataset, sampling, None).cut
+
+
 def _code_of(data: Data, registry: Registry) -> object:
     """What may decide a plugin's own objective: its code, and its options other than where its files are."""
     code = registry.find("dataset", data.source.name).source

@@ -34,12 +34,15 @@ class _Units(NamedTuple):
 
 
 def _units(labels: Array, groups: Array | None, pool: Array, seed: list[int]) -> _Units:
-    _, unit, sizes = np.unique(pool if groups is None else groups[pool], return_inverse=True, return_counts=True)
+    keys = pool if groups is None else groups[pool]
+    _, firsts, unit, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     base = labels.max() + 1
     pairs, votes = np.unique(unit * base + labels[pool], return_counts=True)
     ranked = pairs[np.lexsort((-votes, pairs // base))]
     classes = ranked[np.searchsorted(ranked // base, np.arange(len(sizes)))] % base
-    order = np.random.default_rng(seed).permutation(len(sizes))
+    # A unit takes its first example's turn, so that copies among some examples do not reshuffle all the others.
+    turns = np.argsort(np.random.default_rng(seed).permutation(len(pool)))
+    order = np.argsort(turns[firsts])
     return _Units(sizes[order], classes[order], np.argsort(order)[unit])
 
 

@@ -12,7 +12,7 @@ from cdrop_cli.objectives.objective import Array, Form, Moments, Objective
 from cdrop_cli.objectives.regression import Regression
 
 
-class _Vectors(Objective):
+class VectorInputs(Objective):
     """Stored as floats. A model gets each row as the channels of a single pixel, so one written for images fits."""
 
     _width: int
@@ -32,13 +32,13 @@ class _Vectors(Objective):
         return lambda stored: scaled(stored)[..., None, None]
 
 
-class VectorClassification(_Vectors, Classification):
+class VectorClassification(VectorInputs, Classification):
     def __init__(self, width: int, classes: Sequence[str], example: str) -> None:
         super().__init__(classes)
         self._width, self.score = width, self.score.model_copy(update={"example": example})
 
 
-class VectorRegression(_Vectors, Regression):
+class VectorRegression(VectorInputs, Regression):
     def __init__(self, width: int, mean: float, spread: float, example: str) -> None:
         super().__init__(mean, spread, example)
         self._width = width
@@ -63,7 +63,7 @@ class OneHot(nn.Module):
         return torch.cat([rows[:, : self.plain], hot.to(rows.dtype)], 1).view(*stored.shape[:-1], self.width)
 
 
-class _Table(_Vectors):
+class _Table(VectorInputs):
     """Stored with an index for each category, so that many categories cost memory only batch by batch."""
 
     _expand: OneHot

@@ -49,6 +49,8 @@ class DataFacts(BaseModel):
     """In a regression, the training targets' mean and standard deviation."""
     encoding: Encoding | None = None
     """Of a table."""
+    takes_vectors: bool = False
+    """Its examples are rows of numbers: a table's, or those of an N×D array."""
 
 
 class Placement(BaseModel):

@@ -19,6 +19,7 @@ from cdrop_cli.dropout.schedules import tabulate
 from cdrop_cli.engine.machine import Machine
 from cdrop_cli.objectives.objective import Objective
 from cdrop_cli.objectives.regression import Regression
+from cdrop_cli.objectives.tables import VectorInputs
 from cdrop_cli.recipe.departures import departures_from
 from cdrop_cli.recipe.expand import Request
 from cdrop_cli.recipe.grid import grid_name
@@ -66,6 +67,7 @@ def _facts(splits: Splits, fold: int, folds: int, normalize: bool) -> DataFacts:
         moments=splits.moments if normalize else None,
         levels=splits.levels,
         encoding=splits.encoding,
+        takes_vectors=isinstance(objective, VectorInputs) and not any(splits.image_shape),
         target=(objective.mean, objective.spread) if isinstance(objective, Regression) else None,
     )
 

@@ -2,26 +2,27 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
 from safetensors.torch import load
 from torch import Tensor, nn
 
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.features import Backbone
-from cdrop_cli.data.sources.pictures.images import read_image
+from cdrop_cli.data.tables.encoding import Encoding
 from cdrop_cli.models.build import build
 from cdrop_cli.models.task import Task
 from cdrop_cli.objectives.levels import Levels
+from cdrop_cli.objectives.tables import OneHot
 from cdrop_cli.registry.discovery import load_registry
 from cdrop_cli.store.folder import RunFolder, find_runs
 from cdrop_cli.store.records import Record
 
 PathLike = str | os.PathLike[str]
-_BATCH = 32
 log = logging.getLogger(__name__)
 
 
@@ -49,7 +50,27 @@ class Stretch(nn.Module):
         return (((images - self.black) / self.span).clamp(0, 1) * 255).round() / 255
 
 
-def _open(run: PathLike) -> tuple[RunFolder, Record]:
+class TargetUnits(nn.Module):
+    """From the standardized target that a regression learns, back to the target's units."""
+
+    def __init__(self, mean: float, spread: float) -> None:
+        super().__init__()
+        self.mean, self.spread = mean, spread
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs * self.spread + self.mean
+
+
+def encode(encoding: Encoding, table: Any) -> Tensor:
+    """The rows of a file or of a pandas data frame, as the model of a table's run takes them."""
+    from cdrop_cli.data.tables.reading import Sheet, read_sheet
+
+    is_file = isinstance(table, str | os.PathLike)
+    sheet = read_sheet(Path(table).expanduser(), encoding.names) if is_file else Sheet(table, "the data frame")
+    return torch.from_numpy(encoding.apply(sheet.cells, len(sheet)))
+
+
+def open_run(run: PathLike) -> tuple[RunFolder, Record]:
     path = Path(run).expanduser()
     found = list(find_runs(path)) if path.is_dir() else []
     if len(found) != 1:
@@ -58,8 +79,8 @@ def _open(run: PathLike) -> tuple[RunFolder, Record]:
     return found[0], found[0].record()
 
 
-def _layers(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) -> list[nn.Module]:
-    """From the 8-bit images of training, over 255, to logits."""
+def layers_of(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) -> list[nn.Module]:
+    """From the inputs of training, with 8-bit images over 255, to logits or to a regression's target."""
     weights, registry = folder.weights(record), load_registry(map(Path, plugins))
     if registry.find("model", record.model.name).source != record.model_source:
         log.warning("The code of model %s has changed since this run was trained.", record.model.name)
@@ -69,38 +90,31 @@ def _layers(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) -> l
         model.load_state_dict(load(weights))
     except RuntimeError:
         raise InputError(f"the weights in {folder.path} do not fit model {record.model.name} as it is now") from None
-    layers = [model]
-    if record.data.moments:
-        layers.insert(0, Normalize(*record.data.moments))
+    data, layers = record.data, [model]
+    if data.moments and not data.encoding and (data.takes_vectors or any(data.image_shape)):
+        layers.insert(0, Normalize(*data.moments))
     if features := record.settings["dataset"]["features"]:
         layers.insert(0, Backbone(features))
+    if data.takes_vectors:
+        layers.insert(0, nn.Unflatten(1, data.input_shape))
+    if data.encoding:
+        layers.insert(0, OneHot(data.encoding.plain, data.encoding.sizes))
+    if data.target:
+        layers.append(TargetUnits(*data.target))
     return layers
 
 
 def load_model(run: PathLike, plugins: Iterable[PathLike] = ()) -> nn.Module:
-    """A run's model in eval mode, from N×C×H×W images between 0 and 1 to logits. `.classes` names its outputs."""
-    folder, record = _open(run)
-    layers = _layers(folder, record, plugins)
+    """A run's model in eval mode. It gives logits, which `.classes` names, or a regression's target, N×1.
+
+    It takes N×C×H×W images between 0 and 1, N×D vectors, N×T tokens, or what `.encode` makes of a table.
+    """
+    folder, record = open_run(run)
+    layers = layers_of(folder, record, plugins)
     if record.data.levels.stretched:
         layers.insert(0, Stretch(record.data.levels))
     model = nn.Sequential(*layers) if len(layers) > 1 else layers[0]
     model.classes = record.data.classes  # type: ignore[assignment]
+    if record.data.encoding:
+        model.encode = partial(encode, record.data.encoding)  # type: ignore[assignment]
     return model.eval()
-
-
-def predict(
-    run: PathLike, images: Sequence[Path], plugins: Iterable[PathLike] = ()
-) -> Iterator[list[tuple[str, float]]]:
-    """For each image, every class with its probability, the likeliest first."""
-    folder, record = _open(run)
-    data, model = record.data, nn.Sequential(*_layers(folder, record, plugins)).eval()
-    if not any(data.image_shape):
-        raise InputError("`predict` reads images and tables, and this run takes neither; use cdrop_cli.load_model")
-    if data.image_shape[2] not in (1, 3):
-        raise InputError(f"this run takes {data.image_shape[2]} channels, so it cannot read image files")
-    for start in range(0, len(images), _BATCH):
-        pixels = np.stack([read_image(path, data.image_shape, data.levels) for path in images[start : start + _BATCH]])
-        with torch.inference_mode():
-            probabilities = model(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255).softmax(1).tolist()
-        for row in probabilities:
-            yield sorted(zip(data.classes, row, strict=True), key=lambda pair: -pair[1])

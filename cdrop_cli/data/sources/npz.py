@@ -4,13 +4,14 @@ import logging
 import re
 import zipfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from cdrop_cli.base.errors import InputError
-from cdrop_cli.data.dataset import Array, Dataset, channels_last
+from cdrop_cli.data.dataset import Array, Dataset, channels_last, checked_vectors
 from cdrop_cli.data.sources.names import as_text
 from cdrop_cli.data.sources.targets import TaskKind, plain_task
 
@@ -149,13 +150,38 @@ def _dataset(arrays: dict[str, Array], group: str | None, task: TaskKind | None)
     )
 
 
-def npz(data_folder: Path, path: Path, group: str | None = None, task: TaskKind | None = None) -> Dataset:
-    """Your images or vectors in one .npz file: x_train and y_train and, optionally, the same for val and test."""
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not an .npz file" if path.exists() else f"{path} does not exist")
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with np.load(path) as file:
-            return _dataset({key.lower(): np.asarray(file[key]) for key in file.files}, group, task)
+        yield
     except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         hint = " (save labels as numbers or strings, not as objects)" if "allow_pickle" in str(error) else ""
         raise InputError(f"{path}: {error}{hint}") from None
+
+
+def _arrays(path: Path) -> dict[str, Array]:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not an .npz file" if path.exists() else f"{path} does not exist")
+    with _reading(path), np.load(path) as file:
+        return {key.lower(): np.asarray(file[key]) for key in file.files}
+
+
+def vectors_in(path: Path, width: int) -> Array:
+    """To predict for: an .npy file, or an .npz file's test inputs or only inputs."""
+    arrays = {} if path.suffix.lower() == ".npy" else _arrays(path)
+    with _reading(path):
+        arrays = arrays or {"x": np.asarray(np.load(path))}
+        keys = _keys(arrays, _IMAGES)
+        key = keys.get("test") or keys.get("train") or (next(iter(arrays)) if len(arrays) == 1 else None)
+        if key is None:
+            raise InputError(f"name the inputs x; the file has {', '.join(arrays)}")
+        if (rows := np.atleast_2d(arrays[key])).shape[1:] != (width,) or not len(rows):
+            raise InputError(f"its inputs have shape {arrays[key].shape}, but this run takes N×{width}")
+        return checked_vectors([rows])[0]
+
+
+def npz(data_folder: Path, path: Path, group: str | None = None, task: TaskKind | None = None) -> Dataset:
+    """Your images or vectors in one .npz file: x_train and y_train and, optionally, the same for val and test."""
+    arrays = _arrays(path)
+    with _reading(path):
+        return _dataset(arrays, group, task)

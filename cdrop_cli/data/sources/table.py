@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_CLASSES = 10_000
 ColumnName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, int | float) else name)]
+ColumnNames = Annotated[tuple[ColumnName, ...], BeforeValidator(as_list)]
 
 
 def _task_of(cells: Cells, target: str) -> TaskKind:
@@ -85,7 +86,8 @@ def table(
     target: ColumnName,
     val_path: Path | None = None,
     test_path: Path | None = None,
-    ignore: Annotated[tuple[ColumnName, ...], BeforeValidator(as_list)] = (),
+    ignore: ColumnNames = (),
+    categorical: ColumnNames = (),
     task: TaskKind | None = None,
     group: ColumnName | None = None,
 ) -> Dataset:
@@ -134,4 +136,5 @@ def table(
         val_groups=groups.get("val"),
         test_groups=groups.get("test"),
         slots=slots,
+        categorical=frozenset(map(first.find, categorical)),
     )

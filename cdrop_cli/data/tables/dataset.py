@@ -39,6 +39,8 @@ def side_by_side(columns: Iterable[tuple[str, Cells]]) -> tuple[Array, dict[str,
 @dataclass(frozen=True)
 class TableDataset(Dataset):
     slots: Mapping[str, ColumnSlot] = field(default_factory=dict, kw_only=True)
+    categorical: frozenset[str] = field(default=frozenset(), kw_only=True)
+    """Columns whose numbers are codes, not amounts."""
 
     def stored(self, parts: list[Array]) -> list[Array]:
         return parts
@@ -71,8 +73,8 @@ class TableRows(DataKind):
     def fit(self, places: Places, labels: Sequence[Array]) -> Fitted:
         distinct = places.train[np.sort(np.unique(self._copies[places.train], return_index=True)[1])]
         targets, names = take(self.labels, distinct), self.dataset.slots
+        encoding = fit_encoding(names, self._cells_at(places.train), self.dataset.categorical)
         refuse_suspects(names, self._cells_at(distinct), targets, bool(self.classes), len(self.strata))
-        encoding = fit_encoding(names, self._cells_at(places.train))
         inputs = [encoding.apply(self._cells_at(rows), len(rows)) for rows in places]
         expand = OneHot(encoding.plain, encoding.sizes)
         objective: Objective

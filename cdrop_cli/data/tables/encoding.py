@@ -1,6 +1,6 @@
 """How a run turns a table's rows into numbers. It is fitted on the training rows, and stored with the run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 import numpy as np
 from pydantic import BaseModel
@@ -72,29 +72,30 @@ class Encoding(BaseModel):
 
 def _not_a_number(name: str, words: Iterable[str]) -> InputError:
     return InputError(
-        f"column '{name}' holds numbers, but also '{min(words):.40}'; correct or empty such cells, or ignore the column"
+        f"column '{name}' holds numbers, but also '{min(words):.40}'; correct or empty such cells, "
+        "or list the column under `categorical` or `ignore`"
     )
 
 
-def _fit_column(name: str, cells: Cells) -> NumberColumn | CategoryColumn | None:
+def _fit_column(name: str, cells: Cells, as_categories: bool) -> NumberColumn | CategoryColumn | None:
     """None for a column that tells no rows apart."""
     numbers, words = cells.numbers[~np.isnan(cells.numbers)], cells.word_counts()
     gaps = len(numbers) < len(cells.numbers)
-    if len(numbers) and not words:
+    if len(numbers) and not words and not as_categories:
         if np.abs(numbers).max() > 1e100:
             raise InputError(f"column '{name}' holds {np.abs(numbers).max():g}; if that means missing, empty the cell")
         varies = numbers.min() < numbers.max()
         spread = (float(numbers.std()) if varies else 0) or 1.0
         return NumberColumn(name=name, mean=numbers.mean(), spread=spread, gaps=gaps) if varies or gaps else None
-    if len(numbers) > sum(words.values()) and len(np.unique(numbers)) > _MANY_NUMBERS:
+    if not as_categories and len(numbers) > sum(words.values()) / 10 and len(np.unique(numbers)) > _MANY_NUMBERS:
         raise _not_a_number(name, words)
     names, which = cells.as_categories()
     repeated = sorted(names[place] for place in np.flatnonzero(np.bincount(which) > 1))
     return CategoryColumn(name=name, categories=repeated) if repeated and len(names) > 1 else None
 
 
-def fit_encoding(names: Iterable[str], cells_of: Callable[[str], Cells]) -> Encoding:
-    columns = [_fit_column(name, cells_of(name)) for name in names]
+def fit_encoding(names: Iterable[str], cells_of: Callable[[str], Cells], categorical: Container[str] = ()) -> Encoding:
+    columns = [_fit_column(name, cells_of(name), name in categorical) for name in names]
     encoding = Encoding(
         numbers=[column for column in columns if isinstance(column, NumberColumn)],
         categories=[column for column in columns if isinstance(column, CategoryColumn)],

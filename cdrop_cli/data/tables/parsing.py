@@ -21,6 +21,7 @@ _NUMBERS = {
 }
 """By decimal mark."""
 _CURRENCY = re.compile(r" ?([$€£¥₹]|\b(USD|EUR|GBP|CHF)\b) ?")
+_PLAIN = str.maketrans("−－．，０１２３４５６７８９", "--.,0123456789")
 _WITH_UNIT = re.compile(r"(.*\d) ([^\d\s]+)")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MISSING = {marker.casefold() for marker in MISSING}
@@ -29,10 +30,12 @@ _NAMED_MONTH = re.compile(r"(\d\d?[ -][A-Za-z]{3,9},?[ -]|[A-Za-z]{3,9}\.? \d\d?
 
 
 def number_in(text: str, mark: str) -> float | None:
-    """With that decimal mark, and any separators of thousands, currency, percent sign or accountant's brackets."""
-    bare, scale = _CURRENCY.sub("", text).replace("−", "-"), 1.0
+    """With that decimal mark, and any separators of thousands, currency, percent sign or accountant's minus."""
+    bare, scale = _CURRENCY.sub("", text.translate(_PLAIN)), 1.0
     if bare.startswith("(") and bare.endswith(")"):
         bare, scale = bare[1:-1], -1.0
+    if bare.endswith("-"):
+        bare, scale = bare[:-1], -1.0
     if bare.endswith("%"):
         bare, scale = bare[:-1].rstrip(), scale * 100
     if not (match := _NUMBERS[mark].fullmatch(bare)):

@@ -94,7 +94,7 @@ def _is_footer(frame: Any) -> bool:
     last = frame.iloc[-1].dropna()
     if not isinstance(first := last.iloc[0], str) or (frame[last.index[0]] == first).sum() > 1:
         return False
-    is_remark = len(last) == 1 < frame.shape[1] - 1 and last.index[0] == 0 and " " in first.strip()
+    is_remark = len(last) == 1 < frame.shape[1] - 1 and last.index[0] == 0 and not first.strip().isalnum()
     return is_remark or bool(_TOTAL.fullmatch(folded(first)))
 
 

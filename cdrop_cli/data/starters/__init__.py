@@ -1,0 +1,1 @@
+"""Looking at a user's data and writing a recipe that suits it."""
