@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.made_up import RESNET_PLUGIN, RGB, ROOT, SCHEDULES_PLUGIN, install, write_photos
+from tests.made_up import RESNET_PLUGIN, RGB, ROOT, SCHEDULES_PLUGIN, houses, install, write_photos
 
-PAGES = ["recipes", "schedules", "own-data", "own-model", "plugins", "using-results", "statistics"]
+PAGES = ["recipes", "schedules", "own-data", "tables", "own-model", "plugins", "using-results", "statistics"]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -16,6 +16,7 @@ def test_a_pages_examples_run(page, cdrop, tmp_path, monkeypatch):
     install(tmp_path / "site", "cdrop-schedules", "cdrop_schedules", monkeypatch, SCHEDULES_PLUGIN)
     install(tmp_path / "site", "cdrop-resnet", "cdrop_resnet", monkeypatch, RESNET_PLUGIN)
     write_photos(Path("photos"), RGB, side=12)
+    houses(100).to_csv("houses.csv", index=False)
     names, folder, ran = {}, "", 0
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL):
         if saved := re.match(r"# file: (\S+)", code):
