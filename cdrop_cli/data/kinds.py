@@ -18,6 +18,9 @@ from cdrop_cli.objectives.objective import Objective
 from cdrop_cli.objectives.tables import VectorClassification, VectorRegression
 from cdrop_cli.recipe.schema import Sampling
 
+_LEAST_SPREAD = 1e-5
+"""Of the targets' mean. Below it, float32 rounds away what tells them apart."""
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -34,9 +37,13 @@ class Fitted:
 
 
 def mean_and_spread(targets: Array) -> tuple[float, float]:
-    if targets.min() == targets.max():
-        raise InputError(f"every training target is {targets[0]:g}, so there is nothing to predict")
-    return float(targets.mean(dtype=np.float64)), float(targets.std(dtype=np.float64))
+    mean, spread = float(targets.mean(dtype=np.float64)), float(targets.std(dtype=np.float64))
+    if spread <= _LEAST_SPREAD * abs(mean):
+        raise InputError(
+            f"every training target is {mean:.5g}, so there is nothing to predict; "
+            "if they differ in later digits, subtract what they share"
+        )
+    return mean, spread
 
 
 class DataKind(ABC):

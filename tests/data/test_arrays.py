@@ -57,6 +57,7 @@ def test_copies_of_a_vector_stay_on_one_side():
     [
         ({"x": np.where(X > 2, np.nan, X), "y": Y}, "not finite"),
         ({"x": X, "y": np.full(200, 0.5)}, "nothing to predict"),
+        ({"x": X, "y": Y + 2e9}, "subtract what they share"),
         ({"x": X, "y": np.arange(200.0) % 30}, "classes or a quantity"),
         ({"x": X, "y": Y, "x_test": X[:, :5], "y_test": Y}, r"rows are \(6,\) but test rows are \(5,\)"),
     ],
