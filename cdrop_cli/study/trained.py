@@ -84,13 +84,15 @@ def layers_of(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) ->
     weights, registry = folder.weights(record), load_registry(map(Path, plugins))
     if registry.find("model", record.model.name).source != record.model_source:
         log.warning("The code of model %s has changed since this run was trained.", record.model.name)
-    task = Task(record.data.input_shape, len(record.data.classes), record.task_retain)
+    data = record.data
+    outputs = data.output_shape[-1] if data.output_shape else len(data.classes)
+    task = Task(data.input_shape, outputs, record.task_retain)
     model = build(record.model, task, 0, registry)
     try:
         model.load_state_dict(load(weights))
     except RuntimeError:
         raise InputError(f"the weights in {folder.path} do not fit model {record.model.name} as it is now") from None
-    data, layers = record.data, [model]
+    layers = [model]
     if data.moments and not data.encoding and (data.takes_vectors or any(data.image_shape)):
         layers.insert(0, Normalize(*data.moments))
     if features := record.settings["dataset"]["features"]:
