@@ -11,7 +11,7 @@ from cdrop_cli import load_model, load_results
 from cdrop_cli.store.folder import RunFolder
 from tests.made_up import houses
 
-QUICK = ["--set=train.epochs=5", "--set=train.precision=fp32", "--set=model.width=32"]
+QUICK = ["--set=train.epochs=15", "--set=train.precision=fp32", "--set=model.width=32"]
 
 
 def trained(cdrop, recipe):
