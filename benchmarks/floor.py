@@ -5,13 +5,12 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.peer import network
+from benchmarks.peer import load, network_for
 from benchmarks.workloads import EVAL_EVERY, Workload
 
 # Read and written for each parameter: the weight and the moments in fp32, the gradient and the working copy in bf16.
@@ -44,14 +43,15 @@ def ceilings(device: str, bf16: bool) -> tuple[float, float]:
 
 
 def floor_ms(workload: Workload, data: Path, device: str, bf16: bool) -> float:
-    test_images, side, _, channels = np.load(data)["x_test"].shape
-    model = network(workload.model, channels, side)
+    splits, classes = load(data)
+    test_inputs, _ = splits["test"]
+    model = network_for(workload.model, test_inputs, classes)
     with FlopCounterMode(display=False) as counter:
-        loss = model(torch.zeros(2, channels, side, side)).sum()
+        loss = model(test_inputs[:2]).sum()
         forward = counter.get_total_flops() / 2
         loss.backward()
     training = counter.get_total_flops() / 2 * workload.batch_size
-    evaluation = forward * test_images / min(EVAL_EVERY, workload.steps)
+    evaluation = forward * len(test_inputs) / min(EVAL_EVERY, workload.steps)
     traffic = _BYTES[workload.optimizer["name"]] * sum(parameter.numel() for parameter in model.parameters())
     flops, bandwidth = ceilings(device, bf16)
     return 1000 * ((training + evaluation) / flops + traffic / bandwidth)

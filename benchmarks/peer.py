@@ -22,24 +22,27 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks.workloads import EVAL_EVERY, Workload
+from benchmarks.workloads import CONTEXT, EVAL_EVERY, Workload
 
 STYLES = ("plain", "tuned", "compiled", "graphed")
 _CNNS = {"cnn1": ([32, 48], 2, [2048, 1024]), "cnn2": ([96, 128, 256], 3, [2048, 2048])}
+_CPU_CHUNKS = {"mlp": 1000, "gpt": 32}
+Splits = dict[str, tuple[Tensor, Tensor]]
 
 
 class _Block(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, hidden: int, causal: bool) -> None:
         super().__init__()
-        self.heads, self.looks, self.drop = heads, nn.Dropout(0.1), nn.Dropout(0.1)
+        self.heads, self.causal, self.looks, self.drop = heads, causal, nn.Dropout(0.1), nn.Dropout(0.1)
         self.norm, self.qkv, self.out = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width), nn.Dropout(0.1)
+            nn.LayerNorm(width), nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width), nn.Dropout(0.1)
         )
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.qkv(self.norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        seen = F.scaled_dot_product_attention(query, key, value, dropout_p=self.looks.p if self.training else 0.0)
+        rate = self.looks.p if self.training else 0.0
+        seen = F.scaled_dot_product_attention(query, key, value, dropout_p=rate, is_causal=self.causal)
         x = x + self.drop(self.out(seen.transpose(1, 2).flatten(2)))
         return x + self.mlp(x)
 
@@ -51,7 +54,9 @@ class _Vit(nn.Module):
         super().__init__()
         self.embed = nn.Linear(16 * channels, width)
         self.places = nn.Parameter(0.02 * torch.randn((side // 4) ** 2, width))
-        self.blocks = nn.Sequential(*(_Block(width, heads) for _ in range(depth)), nn.LayerNorm(width))
+        self.blocks = nn.Sequential(
+            *(_Block(width, heads, 2 * width, False) for _ in range(depth)), nn.LayerNorm(width)
+        )
         self.head = nn.Linear(width, 10)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -59,7 +64,25 @@ class _Vit(nn.Module):
         return self.head(self.blocks(self.embed(patches) + self.places).mean(1))
 
 
-def network(model: dict[str, Any], channels: int, side: int) -> nn.Module:
+class _Gpt(nn.Module):
+    """With tied embeddings and torch's fused causal attention."""
+
+    def __init__(self, vocabulary: int, depth: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.tokens = nn.Parameter(0.02 * torch.randn(vocabulary, width))
+        self.places = nn.Parameter(0.02 * torch.randn(CONTEXT, width))
+        blocks = (_Block(width, heads, 4 * width, True) for _ in range(depth))
+        self.blocks = nn.Sequential(nn.Dropout(0.1), *blocks, nn.LayerNorm(width))
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(self.blocks(F.embedding(x, self.tokens) + self.places), self.tokens)
+
+
+def network(model: dict[str, Any], channels: int, side: int, classes: int = 10) -> nn.Module:
     if model["name"] == "vit":
         return _Vit(channels, side, model["depth"], model["width"], model["heads"])
     if model["name"] == "mlp":
@@ -79,12 +102,39 @@ def network(model: dict[str, Any], channels: int, side: int) -> nn.Module:
         layers += [nn.Linear(inputs, units), *([nn.BatchNorm1d(units, momentum=0.01)] if "batch_norm" in model else [])]
         layers += [activation(), nn.Dropout(0.5)]
         inputs = units
-    layers.append(nn.Linear(inputs, 10))
+    layers.append(nn.Linear(inputs, classes))
     for layer in layers:
         if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
             nn.init.kaiming_normal_(layer.weight)
             nn.init.zeros_(layer.bias)
     return nn.Sequential(*layers)
+
+
+def network_for(model: dict[str, Any], inputs: Tensor, classes: int) -> nn.Module:
+    if model["name"] == "gpt":
+        return _Gpt(classes, model["depth"], model["width"], model["heads"])
+    return network(model, inputs.shape[1], inputs.shape[2] if inputs.ndim > 2 else 1, classes)
+
+
+def _windows(data: Path, device: str) -> tuple[Splits, int]:
+    """Views of the text: training windows at every offset, and the last tenth in windows side by side."""
+    characters, codes = np.unique(np.fromfile(data, np.uint8), return_inverse=True)
+    tokens, splits = torch.from_numpy(codes).to(device), {}
+    for split, part, stride in zip(("train", "test"), tokens.split(len(codes) * 9 // 10), (1, CONTEXT), strict=True):
+        splits[split] = part[:-1].unfold(0, CONTEXT, stride), part[1:].unfold(0, CONTEXT, stride)
+    return splits, len(characters)
+
+
+def load(data: Path, device: str = "cpu", dtype: torch.dtype = torch.float32) -> tuple[Splits, int]:
+    """Each split as a model takes it, and the number of classes."""
+    if data.suffix == ".txt":
+        return _windows(data, device)
+    arrays, splits = np.load(data), {}
+    for split in ("train", "test"):
+        inputs, labels = torch.from_numpy(arrays[f"x_{split}"]), torch.from_numpy(arrays[f"y_{split}"]).long()
+        inputs = inputs.permute(0, 3, 1, 2) / 255 if inputs.ndim == 4 else inputs
+        splits[split] = inputs.to(device, dtype), labels.to(device)
+    return splits, int(arrays["y_train"].max()) + 1
 
 
 @dataclass
@@ -96,15 +146,13 @@ class Peer:
     bf16: bool
 
     def __post_init__(self) -> None:
-        arrays, self.tuned = np.load(self.data), self.style != "plain"
+        self.tuned, self.is_text = self.style != "plain", self.data.suffix == ".txt"
         torch.backends.cudnn.benchmark = self.tuned
-        self.splits = {}
-        for split in ("train", "test"):
-            images = torch.from_numpy(arrays[f"x_{split}"]).permute(0, 3, 1, 2) / 255
-            labels = torch.from_numpy(arrays[f"y_{split}"]).long()
-            if self.tuned:
-                images = images.to(self.device, torch.bfloat16 if self.bf16 else torch.float32)
-            self.splits[split] = (images, labels.to(self.device)) if self.tuned else (images.contiguous(), labels)
+        if self.tuned:
+            self.splits, self.classes = load(self.data, self.device, torch.bfloat16 if self.bf16 else torch.float32)
+        else:
+            splits, self.classes = load(self.data)
+            self.splits = {split: (x if self.is_text else x.contiguous(), y) for split, (x, y) in splits.items()}
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(
@@ -136,16 +184,22 @@ class Peer:
 
     @torch.no_grad()
     def _accuracy(self, model: nn.Module, forward: Callable[[Tensor], Tensor]) -> float:
+        """For a text, nats a token."""
         images, labels = self.splits["test"]
         # The fastest of the sizes tried: on a CPU, a convolution's activations should stay in the cache.
-        size = 2500 if self.device != "cpu" else 1000 if self.workload.model["name"] == "mlp" else 128
+        size = 2500 if self.device != "cpu" else _CPU_CHUNKS.get(self.workload.model["name"], 128)
         chunks: Iterable[Any] = zip(images.split(size), labels.split(size), strict=True)
         chunks = chunks if self.tuned else DataLoader(TensorDataset(images, labels), size)
         model.eval()
         with self._autocast():
-            hits = sum((forward(x.to(self.device)).argmax(1) == y.to(self.device)).sum() for x, y in chunks)
+            total = sum(self._summed_score(forward(x.to(self.device)), y.to(self.device)) for x, y in chunks)
         model.train()
-        return 100 * float(hits) / len(labels)
+        return float(total) / labels.numel()
+
+    def _summed_score(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        if self.is_text:
+            return F.cross_entropy(outputs.flatten(0, 1), labels.flatten(), reduction="sum")
+        return 100 * (outputs.argmax(1) == labels).sum()
 
     def _stepper(self, model: nn.Module, forward: Callable[[Tensor], Tensor]) -> Callable[[], None]:
         optimizer = self._optimizer(model)
@@ -153,7 +207,7 @@ class Peer:
         def learn(images: Tensor, labels: Tensor) -> None:
             optimizer.zero_grad()
             with self._autocast():
-                loss = F.cross_entropy(forward(images.to(self.device)), labels.to(self.device))
+                loss = F.cross_entropy(forward(images.to(self.device)).flatten(0, -2), labels.to(self.device).flatten())
             loss.backward()
             optimizer.step()
 
@@ -193,7 +247,7 @@ class Peer:
     ) -> dict[str, float]:
         """One run of `none` or `curriculum`. The first `warm_up` steps are extra, and are not timed."""
         torch.manual_seed(seed)
-        model = network(self.workload.model, *self.splits["train"][0].shape[1:3]).to(self.device)
+        model = network_for(self.workload.model, self.splits["train"][0], self.classes).to(self.device)
         if self.tuned:
             model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         layers = [layer for layer in model.modules() if isinstance(layer, nn.Dropout)]
