@@ -1,6 +1,6 @@
 """The pace of a step on a GPU, once everything is compiled.
 
-Each contestant is a process. They all prepare at once, and then take turns to be timed on a quiet device.
+Each contestant is a process. Several prepare at once, and then take turns to be timed on a quiet device.
 """
 
 import json
@@ -18,6 +18,8 @@ from filelock import FileLock
 
 from benchmarks.peer import Peer
 from benchmarks.workloads import Workload
+
+_AT_ONCE = 8  # with their compilers, they take 35 GB of a GPU
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,18 @@ def _peer_ms(entrant: Entrant, device: str, bf16: bool, turn: _Turn) -> float:
 
 def step_ms(entrants: Sequence[Entrant], device: str, bf16: bool) -> list[float]:
     """For each entrant, milliseconds per step per run, with evaluation."""
+    heats = (entrants[start : start + _AT_ONCE] for start in range(0, len(entrants), _AT_ONCE))
+    return [ms for heat in heats for ms in _heat(heat, device, bf16)]
+
+
+def _heat(entrants: Sequence[Entrant], device: str, bf16: bool) -> list[float]:
     cores_each = max(1, (os.cpu_count() or 1) // len(entrants))
-    variables = {"CDROP_COMPILE": "always", "TORCHINDUCTOR_COMPILE_THREADS": "1", "LOKY_MAX_CPU_COUNT": str(cores_each)}
+    variables = {
+        "CDROP_COMPILE": "always",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "LOKY_MAX_CPU_COUNT": str(max(4, cores_each)),
+    }
+    variables["CUDA_DEVICE_MAX_CONNECTIONS"] = "8"  # enough for a pack, and a GPU has too few for 32 in each process
     with tempfile.TemporaryDirectory() as folder:
         processes = [
             subprocess.Popen(
@@ -91,7 +103,10 @@ def step_ms(entrants: Sequence[Entrant], device: str, bf16: bool) -> list[float]
         while any(each.poll() is None and not Path(folder, f"{each.pid}.ready").exists() for each in processes):
             time.sleep(0.2)
         Path(folder, "go").touch()
-        return [float(process.communicate()[0] or "nan") for process in processes]
+        outputs = [process.communicate()[0] for process in processes]
+    if not all(outputs):
+        raise RuntimeError("a contestant failed; its error is above")
+    return list(map(float, outputs))
 
 
 def main() -> None:

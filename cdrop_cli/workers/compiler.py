@@ -39,6 +39,7 @@ class Compiler:
         self.paths = {order.path for order in orders}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
         variables = {"TORCHINDUCTOR_COMPILE_THREADS": str(threads), "PYTHONPATH": os.pathsep.join(sys.path)}
+        variables["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # a GPU has only a few hundred queues for all processes
         with tempfile.TemporaryFile() as task:
             pickle.dump((orders, environment, device, os.getpid()), task)
             task.seek(0)

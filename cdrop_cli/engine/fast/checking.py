@@ -70,7 +70,7 @@ def _norms(tensors: dict[str, Tensor], less: dict[str, Tensor] | None = None) ->
 
 def excess(found: Effect, expected: Effect, noise: dict[str, Tensor]) -> dict[str, float]:
     """For each kind, the largest error as a share of what is allowed. A run that is diverging has no say."""
-    healthy, shares = torch.cat(list(noise.values())).isfinite().all(0), {}
+    healthy, shares = torch.cat(list(noise.values())).isfinite().all(0), dict[str, float]()
     if not healthy.any():
         return shares
     for kind in noise:

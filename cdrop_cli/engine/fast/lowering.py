@@ -11,6 +11,28 @@ from torch.overrides import TorchFunctionMode
 
 _FEW_CHANNELS = 3
 _TILE = 16
+_ALIGNED = 8
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    """Inductor works an expression out again wherever it is read, unless `as_strided` makes it store the values."""
+    return tensor.as_strided(tensor.shape, tensor.stride())
+
+
+def _on_patches(input: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any) -> Tensor:
+    """On an image's one or three channels, cuDNN is slower than patches times kernels, padded to a whole tile."""
+    (down, across), (top, left) = (np.broadcast_to(pair, 2).tolist() for pair in (stride, padding))
+    pixels = _stored(F.pad(input.permute(0, 2, 3, 1), (0, 0, left, left, top, top)))
+    patches = pixels.unfold(1, weight.shape[2], down).unfold(2, weight.shape[3], across).movedim(3, 5).flatten(3)
+    extra = (0, -patches.shape[-1] % _TILE)
+    kernels = weight.permute(0, 2, 3, 1).flatten(1)
+    maps = F.linear(F.pad(patches, extra), F.pad(kernels, extra), bias).permute(0, 3, 1, 2)
+    # A model that was given the plain layout may rely on it.
+    return maps if weight.stride(1) == 1 else maps.contiguous()
+
+
+def _more_channels(images: Tensor, extra: int, extra_rows: int = 0) -> Tensor:
+    return F.pad(images.permute(0, 2, 3, 1), (0, extra, 0, 0, 0, 0, 0, extra_rows)).permute(0, 3, 1, 2)
 
 
 def _convolution(
@@ -22,18 +44,25 @@ def _convolution(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    """On an image's one or three channels, cuDNN is slower than patches times kernels, padded to a whole tile."""
-    is_plain = groups == 1 and np.max(dilation) == 1 and not isinstance(padding, str) and input.ndim == 4
-    if not is_plain or weight.shape[1] > _FEW_CHANNELS or input.requires_grad:
+    """cuDNN wants channels in eights, and would pad them in kernels of its own."""
+    if groups != 1 or np.max(dilation) != 1 or isinstance(padding, str) or input.ndim != 4:
         return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
-    (down, across), (top, left) = (np.broadcast_to(pair, 2).tolist() for pair in (stride, padding))
-    pixels = F.pad(input.permute(0, 2, 3, 1), (0, 0, left, left, top, top))
-    patches = pixels.unfold(1, weight.shape[2], down).unfold(2, weight.shape[3], across).movedim(3, 5).flatten(3)
-    extra = (0, -patches.shape[-1] % _TILE)
-    kernels = weight.permute(0, 2, 3, 1).flatten(1)
-    maps = F.linear(F.pad(patches, extra), F.pad(kernels, extra), bias).permute(0, 3, 1, 2)
-    # A model that was given the plain layout may rely on it.
-    return maps if weight.stride(1) == 1 else maps.contiguous()
+    outputs, inputs = weight.shape[:2]
+    is_first = inputs <= _FEW_CHANNELS and not input.requires_grad
+    more_outputs, more_inputs = -outputs % _ALIGNED, 0 if is_first else -inputs % _ALIGNED
+    if (more_outputs or more_inputs) and weight.stride(1) == 1:
+        input, weight = _more_channels(input, more_inputs), _more_channels(weight, more_inputs, more_outputs)
+        bias = None if bias is None else F.pad(bias, (0, more_outputs))
+    maps = (_on_patches if is_first else F.conv2d)(input, weight, bias, stride, padding)
+    return maps if maps.shape[1] == outputs else maps[:, :outputs].contiguous(memory_format=torch.channels_last)
+
+
+def _max_pool(input: Tensor, *options: Any, **named: Any) -> Tensor:
+    """The backward pass reads each of the pooled gradients several times."""
+    pooled = F.max_pool2d(input, *options, **named)
+    if isinstance(pooled, Tensor) and pooled.requires_grad:
+        pooled.register_hook(_stored)
+    return pooled
 
 
 def _batch_norm(
@@ -64,11 +93,8 @@ def _batch_norm(
 
 
 def _widened(tensor: Tensor) -> Tensor:
-    """Inductor has no vector code for int16 on a CPU. `as_strided` makes it convert in a loop of its own."""
-    if tensor.dtype != torch.int16 or not tensor.is_cpu:
-        return tensor
-    wide = tensor.to(torch.int32)
-    return wide.as_strided(wide.shape, wide.stride())
+    """Inductor has no vector code for int16 on a CPU, so that is converted in a loop of its own."""
+    return _stored(tensor.to(torch.int32)) if tensor.dtype == torch.int16 and tensor.is_cpu else tensor
 
 
 def _view(tensor: Tensor, *shape: Any, **named: Any) -> Tensor:
@@ -82,6 +108,7 @@ def _at_most(tensor: Tensor, limit: Any) -> Tensor:
 
 _REWRITES: dict[object, Callable[..., Tensor]] = {
     F.conv2d: _convolution,
+    F.max_pool2d: _max_pool,
     F.batch_norm: _batch_norm,
     Tensor.view: _view,
     Tensor.le: _at_most,
