@@ -49,6 +49,7 @@ class Workload:
 _SMALL = {"name": "mlp", "depth": 6, "width": 100}
 _MEDIUM = {"name": "mlp", "depth": 3, "width": 512}
 _TABULAR = {"name": "mlp", "depth": 2, "width": 128}
+_GPT = {"name": "gpt", "depth": 4, "width": 128, "heads": 4}
 MAIN = {
     "mlp-small": Workload("MLP 6×100", _SMALL, steps=1000, seeds=10, on_gpu=(10, 4000)),
     "mlp-small-bn": Workload(
@@ -60,6 +61,7 @@ MAIN = {
     "cnn2": Workload("CNN-2, SVHN", {"name": "cnn2"}, data="svhn", steps=100, on_gpu=(2, 500)),
     "vit": Workload("ViT 4×128", {"name": "vit", "depth": 4, "width": 128, "heads": 4}, "svhn", 100, on_gpu=(2, 500)),
     "adult": Workload("MLP 2×128, adult", _TABULAR, "adult", steps=1000, seeds=10, on_gpu=(10, 4000)),
+    "gpt": Workload("GPT 4×128", _GPT, "shakespeare", steps=100, batch_size=12, on_gpu=(2, 1000)),
 }
 EXTRA = {
     "batch-32": Workload("MLP 3×512, batch 32", _MEDIUM, steps=400, seeds=3, batch_size=32),
