@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cdrop_cli.cli.console import note
+from cdrop_cli.render.labels import number, with_unit
 from cdrop_cli.workers.progress import Progress
 
 LOG_SECONDS = 30.0
@@ -35,7 +36,8 @@ class _Wording:
         parts += ["θ " + "–".join(dict.fromkeys(f"{retain:.2f}" for retain in progress.retain))]
         if progress.latest:
             (loss, value), score = progress.latest, progress.score
-            parts += [f"loss {loss:.3f}", f"{score.name} {value:.{max(0, score.decimals - 1)}f}{score.unit}"]
+            shown = with_unit(number(value, max(0, score.decimals - 1)), score.unit)
+            parts += [f"loss {loss:.3f}", f"{score.name} {shown}"]
         if progress.fraction > at_first:
             parts += [f"{clock_time((now - began) * (1 - progress.fraction) / (progress.fraction - at_first))} left"]
         return "  ".join(filter(None, [*parts, progress.activity]))

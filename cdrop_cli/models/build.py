@@ -43,7 +43,7 @@ def build(spec: Spec, task: Task, seed: int, registry: Registry) -> nn.Module:
             raise InputError(f"model {spec.name}: the factory returned a {type(model).__name__}, not an nn.Module")
         if any(map(nn.parameter.is_lazy, model.parameters())):
             try:
-                model.eval()(torch.zeros(2, *task.shape))
+                model.eval()(torch.zeros(2, *task.shape, dtype=torch.int64 if task.vocabulary else None))
             except Exception as error:
                 raise InputError(
                     f"model {spec.name} fails on inputs of shape {task.shape}: {describe(error)}"

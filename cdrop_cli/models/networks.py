@@ -9,6 +9,7 @@ from torch import nn
 
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.dropout.layer import Dropout
+from cdrop_cli.models.gpt import gpt
 from cdrop_cli.models.init import Init, initialize
 from cdrop_cli.models.layers import ACTIVATIONS, Activation, FlattenPixels
 from cdrop_cli.models.task import Task
@@ -49,7 +50,7 @@ def _network(
             layers.insert(int(batch_norm == "after"), norm(units, momentum=0.01))
         return layers
 
-    channels, height, width = task.shape
+    channels, height, width = task.image_shape()
     layers: list[nn.Module] = [Dropout("input", retain["input"])]
     for maps in (sized(maps, "conv") for maps in plan.maps):
         height, width = ((side + 2 * plan.padding - 4) // 2 for side in (height, width))
@@ -117,5 +118,6 @@ MODELS: dict[str, Factory] = {
     "cnn2": _fixed(_Plan(maps=(96, 128, 256), dense=(2048, 2048), window=3)),
     "small-cnn": small_cnn,
     "vit": vit,
+    "gpt": gpt,
     "timm": timm,
 }

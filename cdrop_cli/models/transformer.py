@@ -1,4 +1,4 @@
-"""A vision transformer."""
+"""Transformer blocks, and a vision transformer."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -16,29 +16,30 @@ _RETAIN = {"input": 1.0, "attention": 0.9, "fc": 0.9, "path": 1.0}
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, width: int, heads: int, retain: float) -> None:
+    def __init__(self, width: int, heads: int, retain: float, causal: bool) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.causal = heads, causal
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.dropout = Dropout("attention", retain)
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = (part.transpose(1, 2) for part in self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2))
-        mixed = F.scaled_dot_product_attention(query, key, value, dropout_p=self.dropout.p if self.training else 0.0)
+        rate = self.dropout.p if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(query, key, value, dropout_p=rate, is_causal=self.causal)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
 class TransformerBlock(nn.Module):
     """Two pre-norm residual branches, each ending in dropout and stochastic depth."""
 
-    def __init__(self, width: int, heads: int, hidden: int, retain: Mapping[str, float]) -> None:
+    def __init__(self, width: int, heads: int, hidden: int, retain: Mapping[str, float], causal: bool = False) -> None:
         super().__init__()
 
         def branch(*layers: nn.Module) -> nn.Sequential:
             ending = Dropout("fc", retain["fc"]), DropPath("path", retain["path"])
             return nn.Sequential(nn.LayerNorm(width), *layers, *ending)
 
-        self.attention = branch(SelfAttention(width, heads, retain["attention"]))
+        self.attention = branch(SelfAttention(width, heads, retain["attention"], causal))
         self.feed_forward = branch(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -79,6 +80,6 @@ def vit(
     """A vision transformer on squares of `patch` pixels. Its feed-forward layers are `ratio` times as wide."""
     if width % heads:
         raise InputError(f"model vit: width {width} is not a multiple of {heads} heads")
-    if patch > max(task.shape[1:]):
+    if patch > max(task.image_shape()[1:]):
         raise InputError(f"model vit: patch {patch} is larger than the {task.shape[1]}×{task.shape[2]} inputs")
     return VisionTransformer(task, depth, width, heads, patch, max(1, round(ratio * width)))

@@ -34,7 +34,7 @@ def timm(
         raise missing_extra("Model timm", "features") from None
     if ":" not in architecture and not library.is_model(architecture):
         raise InputError(f"model.architecture: {unknown('architecture', architecture, library.list_models())}")
-    channels, height, width = task.shape
+    channels, height, width = task.image_shape()
     given: dict[str, Any] = {"in_chans": channels, "num_classes": task.classes}
     if fixed := sorted(options.keys() & {*given, "pretrained"}):
         raise InputError(f"model.options: {fixed[0]} is set by cdrop")

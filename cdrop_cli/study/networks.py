@@ -65,7 +65,7 @@ def examine(
     spec: Spec, objective: Objective, retain: Mapping[str, float], registry: Registry, machine: Machine
 ) -> Network:
     """Build the model once, if it fits, and check it against the task and the recipe's `retain`."""
-    task = Task(objective.input_shape, len(objective.classes), retain)
+    task = Task(objective.input_shape, objective.output_shape[-1], retain, objective.vocabulary)
     parameters = count_parameters(spec, task, registry) or 0
     require_room(run_bytes(parameters, 0), machine, spec.name)
     model = build(spec, task, 0, registry)

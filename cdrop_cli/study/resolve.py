@@ -115,6 +115,7 @@ class Resolver:
     def _add(self, request: Request, order: tuple[int, int], runs: dict[str, Run]) -> None:
         settings = request.settings
         folds = self._facts(settings.dataset, settings.normalize)
+        self._objectives[folds[0].fingerprint].check(settings.augment, settings.train.label_smoothing)
         # Folds differ a little in size, but they make one row, so all take the same steps under the same schedule.
         horizon, every = _horizon(settings, min(folds, key=lambda data: data.train))
         strength, curve = self._strength(settings.schedule, horizon)

@@ -86,7 +86,7 @@ def layers_of(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) ->
         log.warning("The code of model %s has changed since this run was trained.", record.model.name)
     data = record.data
     outputs = data.output_shape[-1] if data.output_shape else len(data.classes)
-    task = Task(data.input_shape, outputs, record.task_retain)
+    task = Task(data.input_shape, outputs, record.task_retain, data.vocabulary)
     model = build(record.model, task, 0, registry)
     try:
         model.load_state_dict(load(weights))

@@ -12,17 +12,20 @@ RUNS = {
     **{"emnist-baseline": 300, "emnist-dropout": 108, "emnist-rate": 27, "emnist-width": 24, "emnist-optimizers": 54},
     **{"emnist-optimizer-search": 96, "emnist-batchnorm": 108, "emnist-cnn": 72},
     **{"quickstart": 32, "cifar10-modern": 20, "cifar10-vit": 40, "tuned-mnist": 288, "mnist-schedules": 80},
+    **{"shakespeare": 12, "shakespeare-small": 12},
 }
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     write_every_standard_set(folder := tmp_path_factory.mktemp("data"))
+    (folder / "text").mkdir()
+    (folder / "text/shakespeare.txt").write_text(" ".join(map(str, range(2500))))
     return folder
 
 
 def test_every_shipped_recipe_is_tested():
-    assert set(shipped()) == set(RUNS) and len(RUNS) == 22
+    assert set(shipped()) == set(RUNS) and len(RUNS) == 24
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -34,5 +37,6 @@ def test_recipe_expands_and_trains(name, data, tmp_path, monkeypatch):
 
     shrunken = {"train.steps": 2, "train.batch_size": 4, "dataset.train_size": 20, "dataset.test_size": 6}
     shrunken |= {"dataset.val_size": 4} | ({"dataset.image_size": 16} if "caltech" in name else {})
+    shrunken |= {"dataset.context": 16} if "shakespeare" in name else {}
     (run,) = finish_sweep(plan_sweep([name], shrunken, data_dir=data, device="cpu", single=True))
     assert (run.status, run.record.result.steps) == ("done", 2)
