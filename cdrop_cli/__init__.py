@@ -6,7 +6,7 @@ Each public name is imported on first use, so importing the package does not imp
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from cdrop_cli.api import load_results as load_results

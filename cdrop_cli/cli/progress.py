@@ -29,7 +29,8 @@ class _Wording:
 
     def __call__(self, progress: Progress) -> str:
         now = time.monotonic()
-        self._origin = self._origin or (now, progress.fraction)
+        if self._origin is None or progress.fraction == self._origin[1]:  # waiting for a compiler is not the pace
+            self._origin = now, progress.fraction
         began, at_first = self._origin
         parts = [f"{progress.runs_done}/{progress.runs} runs"] if progress.runs > 1 else []
         parts += [f"step {progress.step:,}/{progress.steps:,}"]

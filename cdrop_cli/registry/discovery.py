@@ -121,6 +121,8 @@ class Registry:
         matches = [entry for entry in self.entries(category) if entry.name == normal_name(name)]
         if not matches:
             raise InputError(unknown(category, name, (entry.name for entry in self.entries(category))))
+        if category != "schedule":  # so that a new built-in breaks no plugin. Reports know schedules by their names.
+            matches = [entry for entry in matches if entry.plugin != BUILT_IN] or matches
         if len(matches) > 1:
             plugins = " and ".join(entry.plugin for entry in matches)
             raise InputError(f"{category} {name!r} is defined by both {plugins}; rename or remove one")

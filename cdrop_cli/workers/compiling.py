@@ -27,9 +27,9 @@ from cdrop_cli.workers.environment import Environment
 
 _POLICIES = ("auto", "always", "never")
 _TIMING_SECONDS = 0.5
-_SHARE_SAVED = 0.35
-"""Of a captured step's time, by compiling it: less than any measured network gains."""
-_IMPORT_SECONDS, _LOAD_SECONDS, _CHECK_SECONDS, _COMPILE_SECONDS = 5.0, 1.0, 0.3, 25.0
+# As measured on an H100: the share of a captured step's time that compiling saves, and what it costs.
+_SAVED_IF_STACKED, _SAVED_OTHERWISE = 0.5, 0.3
+_IMPORT_SECONDS, _LOAD_SECONDS, _CHECK_SECONDS, _COMPILE_SECONDS = 8.0, 0.5, 0.2, 25.0
 _COMPILER_BYTES = 2 << 30
 # On a CPU, compiling takes about 40 s and saves a quarter of the time of a small dense network, and nothing of others.
 _CPU_WORTH_SECONDS, _CPU_MOST_PARAMETERS, _CPU_MOST_ACTIVATIONS = 200.0, 500_000, 20_000
@@ -70,7 +70,14 @@ def _orders(plan: PackPlan, pack: Pack) -> list[Order]:
     ]
     machine.append(torch.backends.cpu.get_cpu_capability())
     model = [run.network.structure, run.network.source, run.network.loaded, plan.precision]
-    data = [run.data.score.loss, run.data.moments, run.settings.augment, pack.training.label_smoothing]
+    # What an objective has fitted goes into the code, and a plugin's objective may have changed with its file.
+    data = [
+        run.data.fingerprint,
+        run.data.score.loss,
+        run.data.moments,
+        run.settings.augment,
+        pack.training.label_smoothing,
+    ]
     return [
         Order(plan, index, program, cache_folder() / "compiled" / digest(machine, model, data, signature))
         for index, lane in enumerate(pack.lanes)
@@ -141,7 +148,8 @@ class Compilation:
         paths = {order.path for candidate in self._waiting for order in candidate.orders}
         cost = _CHECK_SECONDS * sum(len(candidate.pack.lanes) for candidate in self._waiting)
         cost += _LOAD_SECONDS * len(paths - _programs.keys()) + (0 if _programs else _IMPORT_SECONDS)
-        return (self._seconds_left() - after_seconds) * _SHARE_SAVED > cost
+        saved = _SAVED_IF_STACKED if all(candidate.plan.stacked for candidate in self._waiting) else _SAVED_OTHERWISE
+        return (self._seconds_left() - after_seconds) * saved > cost
 
     def attend(self) -> None:
         """Call this now and then while the packs train."""

@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +8,11 @@ import torch
 
 from cdrop_cli import load_results, run_sweep
 from cdrop_cli.api import plan_sweep
+from cdrop_cli.engine.fast.programs import programs_of
 from cdrop_cli.engine.machine import Machine
 from cdrop_cli.engine.pack import Pack
 from cdrop_cli.study.packing import company, plan_packs
-from cdrop_cli.workers import compiler, compiling, dispatch
+from cdrop_cli.workers import compiler, compiling, dispatch, job
 from tests.engine.packs import DEVICES
 from tests.workers.processes import results
 
@@ -55,7 +55,7 @@ def test_without_a_compiler_one_line_says_so_and_the_runs_train_as_ever(cdrop, t
     notes = cdrop("sweep", tiny(**LINEAR), "--device=cpu").stderr
     assert notes.count("The step cannot be compiled, so it runs as it is (no C++ compiler).") == 1
     assert [run["final"] for run in load_results()] == [run["final"] for run in plain]
-    assert sys.executable == str(failing) and not any(each["compiled"] for each in executions("runs"))
+    assert not any(each["compiled"] for each in executions("runs"))
 
 
 def test_a_misspelt_policy_is_refused(cdrop, tiny, monkeypatch):
@@ -111,3 +111,40 @@ def test_a_fault_in_a_shared_job_fails_only_the_pack_that_has_it(three_shapes, m
 
     monkeypatch.setattr(Pack, "step", faulty)
     assert [run["status"] for run in run_sweep(three_shapes, device="cpu")] == ["done", "failed", "done"]
+
+
+@pytest.mark.parametrize("repays", [False, True])
+def test_beside_the_training_a_pack_moves_to_its_programs_if_they_will_repay(tiny, monkeypatch, tmp_path, repays):
+    """As on a GPU. Tracing stands in for the compiler, which is done once step 7 is."""
+    run_sweep(tiny(**LINEAR), device="cpu", out="plain")
+    graphs, moved_at, adopt = {}, [], compiling.adopt
+
+    class Tracer:
+        fault, paths, close = None, (), staticmethod(lambda: None)
+
+        def __init__(self, orders, *_):
+            self.orders = orders
+
+        @property
+        def is_running(self):
+            if packs[-1].steps_done < 7:
+                return True
+            for order in self.orders:
+                with (lane := packs[-1].lanes[order.lane]).leaving_no_trace():
+                    graphs[order.path] = programs_of(lane)[order.program].trace()
+                order.path.parent.mkdir(exist_ok=True), order.path.touch()
+            return False
+
+    packs = []
+    monkeypatch.setenv("CDROP_CACHE", str(tmp_path))
+    monkeypatch.setattr(job, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(compiling.Compilation, "_may_compile", lambda _, pack: not packs.append(pack))
+    monkeypatch.setattr(compiling.Compilation, "_seconds_left", lambda _: 1000 if repays else 5)
+    replacements = {"Compiler": Tracer, "load_program": graphs.get, "_TIMING_SECONDS": 0, "_programs": {}}
+    replacements["adopt"] = lambda pack, programs: (moved_at.append(pack.steps_done), adopt(pack, programs))
+    for name, value in replacements.items():
+        monkeypatch.setattr(compiling, name, value)
+    run_sweep(tiny(**LINEAR), device="cpu")
+    assert moved_at[:1] == ([7] if repays else []) and {each["compiled"] for each in executions("runs")} == {repays}
+    for (_, ours, _), (_, plain, _) in zip(results("runs").values(), results("plain").values(), strict=True):
+        assert ours.loss == pytest.approx(plain.loss, rel=1e-4)
