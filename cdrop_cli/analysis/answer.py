@@ -1,4 +1,4 @@
-"""What to use. Validation names the best; test can only send that back to a simpler choice that it ties with."""
+"""What to use. Validation names the best; test can only send that back to one of the baselines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,13 +44,20 @@ class Answer:
 
     @property
     def schedule(self) -> str | None:
-        """The one to use."""
-        if self.best is None or self.best == "none":
-            return self.best
-        if _is_settled(self.help) and not self.helps:
+        """The one to use. It is never one that the verdict finds worse than `constant`."""
+        if self.best is None:
+            return None
+        simplest = self._simplest_for(self.best)
+        return "constant" if self._outcome(simplest) == Finding.worse else simplest
+
+    def _outcome(self, label: str) -> Finding | Obstacle | None:
+        return self.against_constant[label].outcome if label in self.against_constant else None
+
+    def _simplest_for(self, best: str) -> str:
+        if best == "none" or (_is_settled(self.help) and not self.helps):
             return "none"
-        lead = self.against_constant.get(self.best)
-        return "constant" if lead and _is_settled(lead) and lead.outcome != Finding.better else self.best
+        ties = _is_settled(self.against_constant.get(best)) and self._outcome(best) != Finding.better
+        return "constant" if ties and self._outcome("none") != Finding.better else best
 
     @property
     def choice(self) -> Choice | None:

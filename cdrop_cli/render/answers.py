@@ -93,6 +93,8 @@ def _what_to_use(answer: Answer, names: Names) -> str | None:
     use = f"Use {choice_name(answer, names)}"
     if answer.row.data.val and answer.schedule == answer.best:
         return f"{use}, the best on validation."
+    if answer.row.data.val and answer.best == "none":
+        return f"{use}: {names[answer.best]} leads on validation, but is worse on test."
     if answer.row.data.val:
         return f"{use}, the simpler choice: {names[answer.best]} leads on validation, but is no better on test."
     has_a_tie = _schedules_that(Finding.tie, answer) if answer.schedule == "constant" else not answer.helps

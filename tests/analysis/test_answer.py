@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cdrop_cli.analysis.verdict import Finding
 from cdrop_cli.render.compose import compose
 from cdrop_cli.render.records import to_json
 from tests.stored import ERROR, stored
@@ -57,6 +58,8 @@ def test_the_answer_says_what_helps_by_how_much_and_what_to_use(tests, use, word
         ((80, 90, 85, 95), (1, 4, 2, 3), "constant", "the best on validation"),
         ((80, 90, 85, 90.1), (1, 2, 3, 4), "constant", "curriculum leads on validation, but is no better on test"),
         ((90, 90, 90, 90), (1, 4, 2, 3), "none", "the simpler choice"),
+        ((80, 90, 85, 95), (4, 1, 2, 3), "constant", "Use constant: none leads on validation, but is worse on test"),
+        ((90, 90.1, 85, 90), (4, 1, 2, 3), "none", "the best on validation"),
     ],
 )
 def test_validation_names_the_best_and_a_tie_goes_to_the_simpler(tests, vals, use, why):
@@ -69,7 +72,21 @@ def test_validation_names_the_best_and_a_tie_goes_to_the_simpler(tests, vals, us
 def test_no_test_result_promotes_what_validation_did_not_choose(tests, vals):
     best = NAMES[vals.index(4)]
     (answer,) = compose(sweep(tests, vals)).answers
-    assert answer.schedule in {"none": ["none"], "constant": ["none", "constant"]}.get(best, ["none", "constant", best])
+    assert answer.schedule in ("none", "constant", best)
+    outcomes = {label: comparison.outcome for label, comparison in answer.against_constant.items()}
+    assert outcomes.get(answer.schedule) != "worse"
+    if best == "none":
+        assert answer.schedule == ("constant" if outcomes["none"] == "worse" else "none")
+
+
+def test_a_tie_does_not_send_the_best_back_to_constant_dropout_that_hurts():
+    noise, wobble = np.array([3, -3, 3, -3]), WOBBLE[0]
+    runs = stored("none", 89 + noise, [2] * 4) + stored("curriculum", 91 + noise + wobble, [3] * 4)
+    # Only the seeds that `none` lacks hide the lead of the curriculum over constant dropout.
+    runs += stored("constant", [*(87 + noise - wobble), 99], [1] * 5) + stored("curriculum", [70] * 5, [3] * 5)[4:]
+    (answer,) = compose(runs).answers
+    assert [answer.against_constant[name].outcome for name in ("none", "curriculum")] == ["better", Finding.tie]
+    assert answer.schedule == "curriculum"
 
 
 def test_one_seed_names_a_choice_only_on_validation():
