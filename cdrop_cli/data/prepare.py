@@ -13,7 +13,7 @@ from cdrop_cli.base.digests import digest
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.cache import default_data_folder
 from cdrop_cli.data.dataset import Array, Dataset, Examples, checked_parts, take
-from cdrop_cli.data.groups import by_key, has_groups, kept_apart, merged
+from cdrop_cli.data.groups import by_key, copies_apart, has_groups, kept_apart, merged, require_training
 from cdrop_cli.data.kinds import DataKind, Images, OwnObjective, Vectors
 from cdrop_cli.data.splits import Places, divide, with_noise
 from cdrop_cli.data.tables.dataset import TableDataset, TableRows
@@ -110,11 +110,12 @@ class _Divided:
         copies = np.arange(len(self._kind.strata)) if dataset.standard else self._kind.copies()
         self._grouping = copies if names is None else merged(copies, by_key(names))
         given = _own_places(parts, pooled=sampling.folds is not None)
-        without_copies = kept_apart(given, copies)
+        without_copies, example = copies_apart(given, copies), dataset.example
         self._own = kept_apart(without_copies, self._grouping)
+        for kept, shared in ((without_copies, "copies"), (self._own, "groups")):
+            require_training(given, kept, self._kind.strata, self._kind.classes, example, shared)
         self._copies = len(given.train) - len(without_copies.train)
         self._left_out = sum(map(len, given)) > sum(map(len, self._own))
-        example = dataset.example
         notes = [
             dataset.note,
             # Reports word the copies that left training themselves.

@@ -107,6 +107,27 @@ def test_a_group_in_the_users_own_test_split_leaves_training():
     assert sum(len(fold.test) for fold in folds_of(**SMALL, group=r"p\d+", folds=2)) == 42
 
 
+@pytest.mark.parametrize(
+    ("crossing", "split", "message"),
+    [
+        (range(9), "test", "share groups.* 27 of 36 training images; set dataset.folds"),
+        (range(12), "test", "36 of 36 training images; set dataset.folds"),
+        ([0], "test", "every training image of class '2'; set dataset.folds"),
+        (range(9), "val", "27 of 36 training images; move the validation images into training$"),
+    ],
+)
+def test_own_splits_that_would_lose_most_of_training_or_a_class_are_refused(crossing, split, message):
+    arrays = {}
+    for name, patients in (("train", np.arange(36) // 3), (split, np.array([*crossing, 12, 13]))):
+        images, labels = noise(len(patients), 4, 4, seed=len(patients)), np.where(patients, patients % 2, 2)
+        arrays |= {f"x_{name}": images, f"y_{name}": labels, f"group_{name}": patients}
+    np.savez("a.npz", **arrays)
+    with pytest.raises(InputError, match=message):
+        folds_of(name="npz", path="a.npz")
+    if split == "test":
+        assert sum(len(fold.test) for fold in folds_of(name="npz", path="a.npz", folds=2)) == 38 + len(crossing)
+
+
 @pytest.mark.parametrize(("key", "group"), [("groups", None), ("group_train", None), ("train_patient", "Patient")])
 def test_an_npz_may_hold_groups(key, group):
     patients = np.arange(60) // 5

@@ -98,6 +98,11 @@ def test_a_test_split_that_holds_all_of_training_gives_it_up():
         folds_of(**saved(train=np.arange(40), test=np.arange(40)))
 
 
+def test_copies_of_most_of_training_are_refused():
+    with pytest.raises(InputError, match=r"share copies.* 30 of 40 training images; set dataset\.folds"):
+        folds_of(**saved(train=np.arange(40), test=np.arange(10, 60)))
+
+
 def test_a_validation_split_that_is_the_test_split_chooses_nothing():
     (data,) = folds_of(**saved(train=np.arange(40), val=np.arange(40, 60), test=np.arange(40, 60)), val_size=8)
     assert (len(data.train), len(data.val), len(data.test)) == (32, 8, 20)
