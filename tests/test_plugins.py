@@ -1,13 +1,18 @@
+import copy
 import json
 from math import cos, pi
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from cdrop_cli import load_model, run_sweep
 from cdrop_cli.api import finish_sweep, plan_sweep
+from cdrop_cli.data.splits import split
+from cdrop_cli.recipe.schema import Sampling
 from tests.made_up import RESNET_PLUGIN, SCHEDULES_PLUGIN, install
+from tests.store.scoring import DIGITS
 
 HOOK = "from cdrop_cli import hookimpl\n@hookimpl\ndef cdrop_{}():\n    return {}\n"
 MODEL = """
@@ -164,3 +169,27 @@ def test_a_model_whose_dropout_is_never_called_is_refused_unless_nothing_is_sche
     said = cdrop("sweep", tiny(model="net"), "--plugin", plugin, status=2).stderr
     assert "never calls its dropout (drop, idle)" in " ".join(said.split())
     cdrop("train", tiny(model="net", schedule="none"), "--plugin", plugin)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x = nn.Dropout(0.5)(x)",
+        "x = F.dropout(x, 0.5)",
+        "x = F.scaled_dot_product_attention(*[x.view(-1, 1, 4, 4)] * 3, dropout_p=0.5).flatten(1)",
+    ],
+)
+def test_a_loaded_model_is_the_one_that_was_scored_even_if_its_dropout_ignores_eval_mode(tiny, line):
+    plugins = [model_plugin(line)]
+    (run,) = run_sweep(tiny(model="net", sweep={"seeds": 1, "schedules": ["none"]}), plugins=plugins, keep_weights=True)
+    _, _, test = split(DIGITS.labels, None, Sampling(train_size=300, test_size=200))
+    model, images = load_model(run["folder"], plugins), torch.tensor(DIGITS.images[test])[:, None] / 255
+    assert 100 * (model(images).argmax(1).numpy() == DIGITS.labels[test]).mean() == pytest.approx(run["final"])
+    assert torch.equal(copy.deepcopy(model)(images), model(images))
+    assert not torch.equal(model.train()(images), model(images))
+
+
+def test_an_ordinary_model_is_loaded_as_a_plain_module(tiny):
+    plugins = [model_plugin("x = F.dropout(x, 0.5, self.training)")]
+    (run,) = run_sweep(tiny(model="net", sweep={"seeds": 1, "schedules": ["none"]}), plugins=plugins, keep_weights=True)
+    assert not any("forward" in vars(module) for module in load_model(run["folder"], plugins).modules())

@@ -1,5 +1,6 @@
 """Using a trained run."""
 
+import copy
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,8 @@ from torch import Tensor, nn
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.data.features import Backbone
 from cdrop_cli.data.tables.encoding import Encoding
-from cdrop_cli.models.build import build
+from cdrop_cli.dropout.silence import silence
+from cdrop_cli.models.build import build, seeded
 from cdrop_cli.models.task import Task
 from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.objectives.tables import OneHot
@@ -79,6 +81,18 @@ def open_run(run: PathLike) -> tuple[RunFolder, Record]:
     return found[0], found[0].record()
 
 
+def _may_drop_in_eval_mode(model: nn.Module, task: Task) -> bool:
+    """`F.dropout(x, 0.5)` does, and so does a layer that is built in `forward`."""
+    trial = copy.deepcopy(model).eval()  # a pass may change its buffers
+    with seeded(0), torch.no_grad():
+        before = torch.get_rng_state()
+        try:
+            trial(torch.zeros(2, *task.shape, dtype=torch.int64 if task.vocabulary else None))
+        except Exception:  # a plugin's objective may give it inputs of another kind
+            return True
+        return not torch.equal(before, torch.get_rng_state())
+
+
 def layers_of(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) -> list[nn.Module]:
     """From the inputs of training, with 8-bit images over 255, to logits or to a regression's target."""
     weights, registry = folder.weights(record), load_registry(map(Path, plugins))
@@ -92,6 +106,8 @@ def layers_of(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) ->
         model.load_state_dict(load(weights))
     except RuntimeError:
         raise InputError(f"the weights in {folder.path} do not fit model {record.model.name} as it is now") from None
+    if _may_drop_in_eval_mode(model, task):
+        silence(model)
     layers = [model]
     if data.moments and not data.encoding and (data.takes_vectors or any(data.image_shape)):
         layers.insert(0, Normalize(*data.moments))
