@@ -198,6 +198,16 @@ class Row:
         return sum(data.test for data in self._folds)
 
     @property
+    def imbalance(self) -> float:
+        """In its most imbalanced fold."""
+        return max(data.imbalance for data in self._folds)
+
+    @property
+    def untrained(self) -> Counter[str]:
+        """For each class, how many folds test it without training on it."""
+        return Counter(name for data in self._folds for name in data.untrained)
+
+    @property
     def majority(self) -> float:
         return fmean([data.majority for data in self._folds], [data.test for data in self._folds])
 

@@ -11,6 +11,7 @@ from cdrop_cli.render.labels import (
     NO_SCHEDULED_DROPOUT,
     counted,
     data_titles,
+    listed,
     model_title,
     number,
     row_titles,
@@ -22,6 +23,17 @@ from cdrop_cli.render.table import Table
 IMBALANCED = 1.5
 """The largest class over the smallest, from which accuracy alone can mislead."""
 _MOST_REASONS = 5
+_MOST_NAMES = 10
+
+
+def _untrained(row: Row) -> Iterator[str]:
+    for alike in grouped(sorted(row.untrained.items()), lambda item: item[1]):
+        names = [f'"{name}"' for name, _ in alike]
+        if len(names) > _MOST_NAMES:
+            names[_MOST_NAMES:] = [f"{len(names) - _MOST_NAMES:,} more"]
+        subject = f"Classes {listed(names)} are" if len(names) > 1 else f"Class {names[0]} is"
+        where = f" in {alike[0][1]} of {row.data.folds} folds" if row.data.folds > 1 else ""
+        yield f"{subject} tested but absent from training{where}."
 
 
 def _about_the_data(alike: Sequence[Row]) -> Iterator[str]:
@@ -30,6 +42,7 @@ def _about_the_data(alike: Sequence[Row]) -> Iterator[str]:
         examples = counted(max(row.tested for row in alike), f"test {score.example}")
         error = with_unit(f"±{number(margin, score.decimals)}", score.difference_unit)
         yield f"{examples} leave a sampling error of {error} (95%) in any one score."
+    yield from _untrained(max(alike, key=lambda row: row.tested))
     if data.copies:
         yield f"{counted(data.copies, score.example)} left training or validation, as copies of held-out ones."
     if data.note:
@@ -57,7 +70,7 @@ def caveats(rows: Sequence[Row]) -> list[str]:
 
 def class_tables(all_rows: Sequence[Row], most_classes: int | None) -> list[Table]:
     """Balanced accuracy and recall where classes are imbalanced. With `most_classes`, only the weakest are listed."""
-    rows = [row for row in all_rows if row.data.imbalance >= IMBALANCED and row.has_results and row.has("balanced")]
+    rows = [row for row in all_rows if row.imbalance >= IMBALANCED and row.has_results and row.has("balanced")]
     titles, names, tables = row_titles(all_rows), schedule_names(all_rows), []
     if most_classes and len(rows) > 2:
         labels = schedules_of(rows)

@@ -38,9 +38,11 @@ class DataFacts(BaseModel):
     val: int
     test: int
     imbalance: float
-    """The largest class of the training split over the smallest; 1 without classes."""
+    """The largest class of the training split over the smallest, with an `untrained` one as 1; 1 without classes."""
     majority: float
     """Test accuracy of always answering the largest class; 0 without classes."""
+    untrained: list[str] = []
+    """The classes that are tested, but have no training example."""
     note: str | None = None
     moments: tuple[list[float], list[float]] | None = None
     """Each channel's mean and standard deviation, if the run normalizes."""

@@ -41,10 +41,11 @@ log = logging.getLogger(__name__)
 
 
 def _facts(splits: Splits, fold: int, folds: int, normalize: bool) -> DataFacts:
-    objective, imbalance, majority = splits.objective, 1.0, 0.0
+    objective, imbalance, majority, untrained = splits.objective, 1.0, 0.0, []
     if splits.true_labels is not None:
         counts = np.bincount(splits.true_labels)
-        imbalance = counts.max() / counts[counts > 0].min()
+        untrained = [objective.classes[label] for label in np.setdiff1d(splits.test.labels, splits.true_labels)]
+        imbalance = counts.max() / (1 if untrained else counts[counts > 0].min())
         majority = 100 * np.mean(splits.test.labels == counts.argmax())
     return DataFacts(
         fingerprint=splits.fingerprint,
@@ -63,6 +64,7 @@ def _facts(splits: Splits, fold: int, folds: int, normalize: bool) -> DataFacts:
         test=len(splits.test),
         imbalance=imbalance,
         majority=majority,
+        untrained=untrained,
         note=splits.note,
         moments=splits.moments if normalize else None,
         levels=splits.levels,

@@ -136,6 +136,14 @@ def test_an_npz_may_hold_groups(key, group):
         assert np.unique(patients[data.test_ids], return_counts=True)[1].tolist() == [5, 5, 5]
 
 
+def test_a_class_that_a_fold_never_trains_on_is_named_and_counts_as_imbalance(tiny):
+    patients = np.arange(35) // 5
+    np.savez("a.npz", x_train=noise(35, 4, 4), y_train=np.where(patients < 6, patients % 2, 2), groups=patients)
+    dataset = {"name": "npz", "path": "a.npz", "folds": 3}
+    folds = [run.data for run in plan_sweep([tiny(dataset=dataset)], ["train.batch_size=5"]).runs]
+    assert {(tuple(data.untrained), data.imbalance) for data in folds} == {((), 2), (("2",), 10)}
+
+
 def test_a_seed_has_a_run_for_each_fold_in_one_role_and_train_makes_the_first(tiny):
     # Folds of 1,797 examples leave 1,347 or 1,348 to train on: three or four batches of 337 an epoch.
     train = {"epochs": 2, "batch_size": 337, "precision": "fp32"}
