@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from cdrop_cli.analysis.rows import Arm, Row, StoredRun
-from cdrop_cli.analysis.statistics import Estimate, Sample, Spread, estimate, spread, wilson_margin
+from cdrop_cli.analysis.statistics import Estimate, Noise, Sample, Spread, estimate, spread, wilson_margin
 from cdrop_cli.objectives.metrics import METRICS
 
 
@@ -87,17 +87,34 @@ def difference(arm: Arm, baseline: Arm) -> Estimate | None:
     return estimate(values, resolution, over) if over else None
 
 
+def _models(rows: Sequence[Row]) -> list[list[StoredRun]]:
+    """The folds that each seed of each arm has done, for the seeds that have done the most."""
+    seeds = [folds for row in rows for arm in row.arms.values() for folds in arm.seeds.values()]
+    done = [[run for run in map(StoredRun.checked, folds) if run.status == "done"] for folds in seeds]
+    most = max(map(len, done), default=0)
+    return [folds for folds in done if folds and len(folds) == most]
+
+
+def _typical_noise(models: Sequence[Sequence[StoredRun]]) -> Noise | None:
+    """What the test examples add to one model's score, on average over the models."""
+    samples = filter(None, (_sample([folds]) for folds in models))
+    if not (found := list(filter(None, map(spread, samples)))):
+        return None
+    return Noise(fmean(each.examples for each in found), fmean(each.freedom for each in found))
+
+
 def sampling_margin(rows: Sequence[Row]) -> float | None:
     """The 95% error that these rows' one test set leaves in the score of a trained model."""
-    done = [run for row in rows for run in row.runs if run.status == "done"]
-    if not done:
+    if not (models := _models(rows)):
         return None
-    score = rows[0].data.score
-    one_model = [run.checked() for run in {run.record.data.fold: run for run in done}.values()]
-    sample = _sample([one_model]) if all(run.status == "done" for run in one_model) else None
-    if score.grain and (sample is None or all(run.scores and run.scores.group is None for run in one_model)):
-        share = fmean(run.metrics[rows[0].default_metric] for run in done) / score.grain
-        if 0 <= share <= 1:  # each example is right or wrong
-            return score.grain * wilson_margin(share, max(row.tested for row in rows))
-    found = spread(sample) if sample else None
-    return found.alone.margin if found else None
+    grain, runs = rows[0].data.score.grain, [run for folds in models for run in folds]
+    mean = fmean(run.metrics[rows[0].default_metric] for run in runs)
+    if not grain or not 0 <= mean <= grain:  # examples are not simply right or wrong
+        return noise.margin if (noise := _typical_noise(models)) else None
+    alone = grain * wilson_margin(mean / grain, max(row.tested for row in rows))
+    if all(run.scores is None or run.scores.group is None for run in runs):
+        return alone
+    if (noise := _typical_noise(models)) is None:
+        return None
+    # Models that get every group right show no spread, which is still no proof that they always would.
+    return max(alone, noise.margin, grain * wilson_margin(1, noise.freedom + 1))

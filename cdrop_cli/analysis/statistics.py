@@ -175,7 +175,7 @@ def boost(dropout: float, curriculum: float) -> float | None:
     return 100 * (curriculum - dropout) / dropout if dropout > 1e-9 else None
 
 
-def wilson_margin(share: float, trials: int) -> float:
+def wilson_margin(share: float, trials: float) -> float:
     """Half the width of the 95% Wilson interval of a share of successes."""
     z = 1.959964
     return z * sqrt(share * (1 - share) / trials + (z / trials / 2) ** 2) / (1 + z**2 / trials)

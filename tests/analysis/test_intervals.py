@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 from cdrop_cli import load_results, run_sweep
-from cdrop_cli.analysis.intervals import difference, level
+from cdrop_cli.analysis.intervals import difference, level, sampling_margin
 from cdrop_cli.analysis.rows import gather
 from cdrop_cli.analysis.statistics import Sample, estimate, spread
 from cdrop_cli.render.compose import compose
@@ -166,3 +166,16 @@ def test_damaged_scores_are_named_and_left_out(cdrop, tiny):
     assert f"{path} is damaged" in report["notes"][-1] and len(load_results()) == 12
     assert [each["pairs"] for each in report["comparisons"]] == [2, 3, 3]
     assert "1 damaged" in cdrop("report", path.parent).stdout
+
+
+def test_the_sampling_error_of_groups_rests_on_every_model_and_is_never_zero():
+    groups = np.arange(80) // 2
+    perfect, poor = np.full(80, 100), np.where(groups % 2, 100, 0)
+
+    def margin(*seeds):
+        return sampling_margin(gather(stored("none", seeds, groups=groups)))
+
+    assert margin(perfect, poor) == margin(poor, perfect) == pytest.approx(margin(poor, poor) / np.sqrt(2))
+    assert margin(perfect, perfect) == pytest.approx(
+        50 * (1 - stats.binomtest(40, 40).proportion_ci(method="wilson").low)
+    )
