@@ -46,8 +46,6 @@ class Network:
             if self.survey.recurrent:
                 cause = f"a recurrent kernel draws the masks of {some_of(self.survey.recurrent)}"
             lines.append(f"Model {name} trains one run at a time, without a graph, because {cause}.")
-        if self.idle:
-            lines.append(f"Model {name} {self.idle}.")
         if self.targets and not self.task.retain and min(self.targets.values()) == 1:
             lines.append(f"Every dropout rate of model {name} is 0, so all schedules are the same run; set `retain`.")
         return lines

@@ -123,7 +123,8 @@ class Resolver:
         strength, curve = self._strength(settings.schedule, horizon)
         network = asked = self._network(settings.model, folds[0].fingerprint, tuple(settings.retain.items()))
         if strength.any() and not asked.targets:
-            raise InputError(f"model {settings.model.name} has no dropout layer for a schedule to act on")
+            cause = asked.idle or "has no dropout layer for a schedule to act on"
+            raise InputError(f"model {settings.model.name} {cause}")
         drops = bool(strength.any()) and min(asked.targets.values()) < 1
         if not drops:
             plain = tuple((group, 1.0) for group in settings.retain)
