@@ -2,7 +2,8 @@
 
 import pickle
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial, update_wrapper
 from inspect import getattr_static, isfunction
@@ -19,6 +20,8 @@ from cdrop_cli.dropout.sites import as_layer, declared_rate
 
 _TAP, _EARLIER = "_dropout_tap", "_dropout_earlier"
 _REPLICATE = "_replicate_for_data_parallel"
+_CHECKPOINT = "_gradient_checkpointing_func"
+"""What a Hugging Face module checkpoints its own `forward` with."""
 
 
 class Owner(Protocol):
@@ -110,6 +113,24 @@ def _untapped(module: nn.Module, method: str) -> Callable[..., Any]:
     return earlier[method] if method in earlier else partial(getattr(type(module), method), module)
 
 
+@contextmanager
+def _watching_replays(module: nn.Module, caller: Caller) -> Iterator[None]:
+    """The backward pass repeats what the module checkpoints without coming through an entrance."""
+    checkpoint = vars(module)[_CHECKPOINT]
+
+    def watched(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with Watch(caller):
+            return function(*args, **kwargs)
+
+    vars(module)[_CHECKPOINT] = lambda function, *args, **kwargs: checkpoint(
+        partial(watched, function), *args, **kwargs
+    )
+    try:
+        yield
+    finally:
+        vars(module)[_CHECKPOINT] = checkpoint
+
+
 @cache
 def _entrance(cls: Any, method: str) -> Callable[..., Any]:
     """It keeps the method's name, which is all that a pickle records, and its signature, which trainers read."""
@@ -120,8 +141,11 @@ def _entrance(cls: Any, method: str) -> Callable[..., Any]:
             return tap.run(module, *args, *kwargs.values())
         if tap is None or not tap.watches(module, method):
             return _untapped(module, method)(*args, **kwargs)
+        run = _untapped(module, method)
+        if not torch.compiler.is_compiling() and _CHECKPOINT in vars(module):  # a graph holds its own replay
+            run = _watching_replays(module, tap.caller)(run)
         with Watch(tap.caller):
-            result = _untapped(module, method)(*args, **kwargs)
+            result = run(*args, **kwargs)
         tap.has_run(module, method)
         return result
 

@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 from cdrop_cli import DropoutScheduler
@@ -91,3 +92,20 @@ def test_zeros_in_residual_branches_follow_theta():
         model.blocks[1](torch.randn(2000, 2, 64))
         assert (branches[-1] == 0).flatten(1).all(1).float().mean().item() == pytest.approx(rate, abs=0.03)
         scheduler.step()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_hugging_faces_checkpointing_changes_neither_what_is_dropped_nor_the_gradients(reentrant):
+    sizes = {"hidden_size": 8, "word_embed_proj_dim": 8, "ffn_dim": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config, found = transformers.OPTConfig(vocab_size=20, dropout=0.5, attention_dropout=0.5, **sizes), []
+    for checkpointed in (False, True):
+        torch.manual_seed(0)
+        scheduler = DropoutScheduler(model := transformers.OPTModel(config).train(), linear, 2)
+        if checkpointed:
+            model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+        for _ in range(2):
+            (model(torch.arange(2, 18).view(2, 8))[0] * torch.arange(8)).sum().backward()
+            scheduler.step()
+        assert not scheduler.not_covered
+        found.append((scheduler.retain, [parameter.grad for parameter in model.parameters()]))
+    torch.testing.assert_close(*found)
