@@ -124,12 +124,19 @@ class Caller:
     Args:
         holders: where it may keep a rate: its own attributes and those of its dropout layers.
         droppers: one for each holder, then one for each of `FUNCTIONS`.
+        may_drop: False if it is watched only for other randomness.
     """
 
     def __init__(
-        self, name: str, cls: str, holders: Sequence[tuple[nn.Module, str]], droppers: Sequence[Dropper]
+        self,
+        name: str,
+        cls: str,
+        holders: Sequence[tuple[nn.Module, str]],
+        droppers: Sequence[Dropper],
+        may_drop: bool = True,
     ) -> None:
         self.name, self.cls, self.holders, self.droppers = name, cls, holders, droppers
+        self.may_drop = may_drop
         self.ran = self.traced = self.drops = False
         self.draws = False
         """Whether it, or a module inside it, draws random numbers in another way."""

@@ -130,7 +130,8 @@ class DropoutScheduler:
     def _check(self, whole_pass: bool = False) -> None:
         """Refuse what is certain by now. A module that has not run yet may still call dropout."""
         takeover, targets = self._takeover, self._targets()
-        unseen = {dropper.site for caller in takeover.callers if not caller.ran for dropper in caller.droppers}
+        waiting = (caller for caller in takeover.callers if caller.may_drop and not caller.ran)
+        unseen = {dropper.site for caller in waiting for dropper in caller.droppers}
         possible = [*targets, *(ramp.site for ramp in self._ramps if ramp.site in unseen)]
         _require_matches(possible, self._patterns or [], "targets", [*takeover.declared, *_names(takeover.seen)])
         _require_matches(possible, list(self._retain), "retain", _names(targets))

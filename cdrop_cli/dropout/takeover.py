@@ -1,8 +1,8 @@
 """Taking over a model's dropout: the one way in, for the engine and for `DropoutScheduler`.
 
-A dropout layer's `forward` is replaced. Any other module that is not torch's own runs under a `Watch`, until it has
-run in training without dropping. The model's classes, hooks, rates and `state_dict` keys stay as they are, and a copy
-or a pickle of it is the model as it was built.
+A dropout layer's `forward` is replaced. The model itself, and any other module that is not torch's own, runs under a
+`Watch` until it has run in training without dropping. The model's classes, hooks, rates and `state_dict` keys stay as
+they are, and a copy or a pickle of it is the model as it was built.
 """
 
 from collections.abc import Callable
@@ -12,14 +12,26 @@ from torch import nn
 from cdrop_cli.dropout.calls import FUNCTIONS, Caller, Dropper
 from cdrop_cli.dropout.layer import Kind
 from cdrop_cli.dropout.sites import DEPTH_KINDS, Site, as_layer, declared_rate, modules_of, rates_in, site_of
-from cdrop_cli.dropout.taps import CallerTap, LayerTap, Tap, install, is_wrapped, may_call_dropout, tap_on, uninstall
+from cdrop_cli.dropout.taps import (
+    CallerTap,
+    LayerTap,
+    Tap,
+    has_compiled_part,
+    has_hooks,
+    install,
+    is_wrapped,
+    may_call_dropout,
+    runs_unknown_code,
+    tap_on,
+    uninstall,
+)
 
 
 class Takeover:
     """From `attach` to `release`, every site of the model drops by a `Dropper` from `make`.
 
     Args:
-        in_evaluation: also take the calls that a module makes in eval mode.
+        every_call: also take the calls that are made in eval mode, and those that begin after the first pass.
         after_forward: called after the first uncompiled training pass of the whole model.
     """
 
@@ -27,15 +39,17 @@ class Takeover:
         self,
         model: nn.Module,
         make: Callable[[Site, Kind | None], Dropper],
-        in_evaluation: bool = False,
+        every_call: bool = False,
         after_forward: Callable[[], None] = lambda: None,
     ) -> None:
-        self.model, self.in_evaluation, self.after_forward = model, in_evaluation, after_forward
+        self.model, self.in_evaluation, self.after_forward = model, every_call, after_forward
         self.droppers: dict[str, Dropper] = {}
         self.declared: dict[str, nn.Module] = {}
         """The layers that are known to drop, by their sites' names."""
         self._make = make
         self._paths = {module: path for path, module in modules_of(model)}
+        self._root = [module for module, path in self._paths.items() if not path][-1]  # inside any wrappers
+        self._root_stays = every_call and any(map(runs_unknown_code, self._paths))
         self._taps: dict[nn.Module, Tap] = {}
         for module in self._paths:
             if attribute := declared_rate(module):
@@ -55,13 +69,18 @@ class Takeover:
         if layer and attribute and (layer[0] in DEPTH_KINDS or not is_wrapped(module)):
             inplace = getattr(module, "inplace", False) and not layer[0].endswith("alpha")  # as torch's layers do
             return LayerTap(self, self._dropper(module, attribute), layer[0], attribute, inplace)
-        if not may_call_dropout(module):
+        is_root, holders = module is self._root, []
+        if may_drop := may_call_dropout(module):
+            holders += [(module, name) for name in rates_in(module)]
+            holders += [(child, name) for child in module.children() if (name := declared_rate(child))]
+        elif is_root and not has_compiled_part(module):  # which would be compiled again under the watch
+            may_drop = any(map(has_hooks, self._paths))
+        elif not isinstance(module, nn.RReLU):
             return None
-        holders = [(module, name) for name in rates_in(module)]
-        holders += [(child, name) for child in module.children() if (name := declared_rate(child))]
         members = [*holders, *((module, function) for function in FUNCTIONS)]
-        caller = Caller(self._paths[module], type(module).__name__, holders, [self._dropper(*each) for each in members])
-        return CallerTap(self, caller)
+        droppers = [self._dropper(*each) for each in members]
+        caller = Caller(self._paths[module], type(module).__name__, holders, droppers, may_drop)
+        return CallerTap(self, caller, stays=is_root and self._root_stays)
 
     def attach(self) -> "Takeover":
         """An earlier takeover of any part of the model ends here."""

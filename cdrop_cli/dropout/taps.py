@@ -58,6 +58,8 @@ class LayerTap(Tap):
 @dataclass
 class CallerTap(Tap):
     caller: Caller
+    stays: bool = False
+    """It never goes quiet, and so also sees the calls of the quiet modules inside it."""
     quiet: tuple[str, ...] = ()
     """The methods that were seen to drop nothing."""
     generators: object = None
@@ -79,7 +81,7 @@ class CallerTap(Tap):
         if not module.training:
             return
         # A compiled part inside it would be compiled again for the change in what watches it.
-        if not self.caller.drops and not any(map(_is_compiled, module.modules())):
+        if not self.stays and not self.caller.drops and not has_compiled_part(module):
             self.quiet += (method,)
         if not self.caller.ran and method == _whole_pass(module):
             self.caller.draws |= self.generators != _generators_for(module)
@@ -103,8 +105,8 @@ def _whole_pass(module: nn.Module) -> str:
     return "training_step" if hasattr(type(module), "training_step") else "forward"
 
 
-def _is_compiled(module: nn.Module) -> bool:
-    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
+def has_compiled_part(module: nn.Module) -> bool:
+    return any("_orig_mod" in part._modules or part._compiled_call_impl is not None for part in module.modules())
 
 
 def _untapped(module: nn.Module, method: str) -> Callable[..., Any]:
@@ -229,3 +231,13 @@ def may_call_dropout(module: nn.Module) -> bool:
     """torch's own modules drop only through their layers, except for attention and recurrent ones."""
     methods = (getattr(type(module), name) for name in _methods_of(module))
     return not all(map(_is_torchs, methods)) or declared_rate(module) is not None
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def runs_unknown_code(module: nn.Module) -> bool:
+    """Whether it is more than one of torch's or cdrop's own modules, which make the same calls in every pass."""
+    is_known = type(module).__module__.startswith(("torch.nn.modules.", "cdrop_cli."))
+    return not is_known or has_hooks(module) or is_wrapped(module)

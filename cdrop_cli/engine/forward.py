@@ -99,7 +99,7 @@ class Forward:
         self._stacked = stacked
         self._buffers = [name for name, _ in model.named_buffers()]
         self._now = _Pass(stacked)
-        Takeover(self._model, partial(_Fed, self._now), in_evaluation=True).attach()
+        Takeover(self._model, partial(_Fed, self._now), every_call=True).attach()
         for module in self._model.modules():
             if stacked and isinstance(module, nn.modules.batchnorm._BatchNorm):  # vmap's takes nothing else
                 module.forward = partial(_in_fp32, module)  # type: ignore[method-assign]

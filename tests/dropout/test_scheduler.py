@@ -429,3 +429,23 @@ def test_weight_averaging_and_replicas_keep_working():
     assert (average.module[1].running_mean == 0).all()
     replica = model[2].attention._replicate_for_data_parallel()
     assert replica.forward.__self__ is replica
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_sequential_has_its_hooks_scheduled_and_its_other_randomness_named(compiled):
+    model = nn.Sequential(nn.Identity(), nn.RReLU())
+    model[0].register_forward_hook(lambda module, inputs, output: F.dropout(output, 0.5, module.training))
+    (scheduler := DropoutScheduler(model, linear, 2)).step()
+    forward = torch.compile(model, backend="aot_eager", fullgraph=True) if compiled else model
+    for _ in range(2):
+        assert zeros(forward(torch.ones(20_000))) == pytest.approx(0.25, abs=0.01)
+    assert scheduler.retain == {"dropout()": 0.75}
+    assert scheduler.not_covered == ["1 (RReLU draws random numbers of its own)"]
+
+
+def test_a_sequential_is_named_for_a_hook_that_draws():
+    model = nn.Sequential(nn.Dropout(0.5))
+    model[0].register_forward_hook(lambda module, inputs, output: output + torch.randn_like(output))
+    scheduler = DropoutScheduler(model, "none", 2)
+    model(torch.ones(4))
+    assert scheduler.not_covered == ["Sequential (the model draws random numbers of its own)"]
