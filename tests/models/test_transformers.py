@@ -62,7 +62,7 @@ def test_retain_gives_a_timm_model_dropout_that_it_was_built_without(tiny, model
         ({"name": "vit", "patch": 9}, "patch 9 is larger than the 8×8 inputs"),
         ({"name": "timm", "architecture": "resnett18"}, "did you mean 'resnet18'"),
         ({"name": "timm", "architecture": "test_resnet", "options": {"num_classes": 3}}, "num_classes is set by cdrop"),
-        ({"name": "timm", "architecture": "test_resnet"}, "for a schedule to act on"),
+        ({"name": "timm", "architecture": "test_resnet"}, "drops nothing until the recipe sets `retain`"),
     ],
 )
 def test_impossible_settings_are_named(tiny, model, message):
