@@ -54,7 +54,7 @@ def _convolution(
         input, weight = _more_channels(input, more_inputs), _more_channels(weight, more_inputs, more_outputs)
         bias = None if bias is None else F.pad(bias, (0, more_outputs))
     maps = (_on_patches if is_first else F.conv2d)(input, weight, bias, stride, padding)
-    return maps if maps.shape[1] == outputs else maps[:, :outputs].contiguous(memory_format=torch.channels_last)
+    return maps if maps.shape[1] == outputs else maps[:, :outputs].movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def _max_pool(input: Tensor, *options: Any, **named: Any) -> Tensor:
