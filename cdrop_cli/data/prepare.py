@@ -1,7 +1,7 @@
 """From a recipe's `dataset` section to the examples that a run sees."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -9,9 +9,9 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from cdrop_cli.base.digests import digest
+from cdrop_cli.base.digests import digest, source_digest
 from cdrop_cli.base.errors import InputError
-from cdrop_cli.data.cache import default_data_folder
+from cdrop_cli.data.cache import cached, default_data_folder
 from cdrop_cli.data.dataset import Array, Dataset, Examples, checked_parts, take
 from cdrop_cli.data.groups import by_key, copies_apart, has_groups, kept_apart, merged, require_training
 from cdrop_cli.data.kinds import DataKind, Images, OwnObjective, Vectors
@@ -107,7 +107,7 @@ class _Divided:
         self._sampling, self._kind = sampling, _kind_of(dataset, parts, sampling, code)
         self._source = digest(*self._kind.source())
 
-        copies = np.arange(len(self._kind.strata)) if dataset.standard else self._kind.copies()
+        copies = np.arange(len(self._kind.strata)) if dataset.standard else self._find_copies(parts)
         self._grouping = copies if names is None else merged(copies, by_key(names))
         given = _own_places(parts, pooled=sampling.folds is not None)
         without_copies, example = copies_apart(given, copies), dataset.example
@@ -123,6 +123,12 @@ class _Divided:
             *_losses(without_copies, self._own, example, "their group is also in another split"),
         ]
         self._note = "; ".join(filter(None, notes)) or None
+
+    def _find_copies(self, parts: Sequence[Examples | None]) -> Array:
+        """The search takes a second for 70,000 images, which every worker and every later command would repeat."""
+        sizes = [len(part) if part else 0 for part in parts]
+        key = digest(source_digest("cdrop_cli"), self._source, sizes, np.ascontiguousarray(self._kind.strata).data)
+        return np.array(cached("copies", key, self._kind.copies))
 
     @cached_property
     def divisions(self) -> list[Places]:
