@@ -132,7 +132,7 @@ def main(
     suite: Annotated[Suite, typer.Argument(help=_SUITES)] = Suite.main,
     only: Annotated[list[str] | None, typer.Option(help=f"From: {', '.join(MAIN | EXTRA)}.")] = None,
     device: str = "cpu",
-    data_dir: Annotated[Path | None, typer.Option(help="Real MNIST and SVHN, instead of noise of their size.")] = None,
+    data_dir: Annotated[Path | None, typer.Option(help="The real data sets, instead of noise of their size.")] = None,
     peers: Annotated[list[str] | None, typer.Option("--peer", help=f"From: {', '.join(STYLES)}. Default: all.")] = None,
     steps: Annotated[int | None, typer.Option(help="Instead of each workload's own length.")] = None,
     minutes: Annotated[float, typer.Option(help="Start no workload that is unlikely to end within this time.")] = 1e6,

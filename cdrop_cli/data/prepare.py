@@ -1,7 +1,7 @@
 """From a recipe's `dataset` section to the examples that a run sees."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -124,9 +124,9 @@ class _Divided:
         ]
         self._note = "; ".join(filter(None, notes)) or None
 
-    def _find_copies(self, parts: Sequence[Examples | None]) -> Array:
+    def _find_copies(self, parts: Mapping[str, Examples]) -> Array:
         """The search takes a second for 70,000 images, which every worker and every later command would repeat."""
-        sizes = [len(part) if part else 0 for part in parts]
+        sizes = {name: len(part) for name, part in parts.items()}
         key = digest(source_digest("cdrop_cli"), self._source, sizes, np.ascontiguousarray(self._kind.strata).data)
         return np.array(cached("copies", key, self._kind.copies))
 
