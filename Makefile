@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/cdrop sweep recipes/quickstart.yaml
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -8,6 +8,9 @@ from typer.testing import CliRunner
 
 from cdrop_cli.cli import app
 
+# Threads that spin while they wait make torch many times slower on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 settings.register_profile(
     "quick",
     derandomize=True,
