@@ -21,7 +21,7 @@ benchmark: .venv/installed
 gpu-check: FOUND := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 gpu-check:
 	$(FOUND) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no CUDA device')"
-	$(FOUND) -m pytest -q -m cuda tests/engine tests/workers/test_compiling.py
+	$(FOUND) -m pytest -q -m cuda tests/engine tests/objectives tests/workers/test_compiling.py
 	$(FOUND) -m benchmarks steps --device cuda --peer graphed --only mlp-small --only cnn1
 
 $(BIN)/python:
