@@ -31,7 +31,7 @@ _TIMING_SECONDS = 0.5
 _SAVED_IF_STACKED, _SAVED_OTHERWISE = 0.5, 0.3
 _IMPORT_SECONDS, _LOAD_SECONDS, _CHECK_SECONDS, _COMPILE_SECONDS = 8.0, 0.5, 0.2, 25.0
 _COMPILER_BYTES = 2 << 30
-# On a CPU, compiling takes about 40 s and saves a quarter of the time of a small dense network, and nothing of others.
+# On a CPU, compiling takes up to 30 s and saves a quarter of the time of a small dense network, and nothing of others.
 _CPU_WORTH_SECONDS, _CPU_MOST_PARAMETERS, _CPU_MOST_ACTIVATIONS = 200.0, 500_000, 20_000
 
 
@@ -61,14 +61,8 @@ def _loaded(path: Path) -> Flat:
 def _orders(plan: PackPlan, pack: Pack) -> list[Order]:
     """A file is named by all that decides its code, which leaves out seeds, schedules, rates and the run's length."""
     run, device = plan.runs[0], pack.training.device
-    machine: list[object] = [
-        source_digest("cdrop_cli"),
-        torch.__version__,
-        str(device),
-        device_name(device),
-        plan.threads,
-    ]
-    machine.append(torch.backends.cpu.get_cpu_capability())
+    code = [source_digest("cdrop_cli"), torch.__version__]
+    machine = [str(device), device_name(device), plan.threads, torch.backends.cpu.get_cpu_capability()]
     model = [run.network.structure, run.network.source, run.network.loaded, plan.precision]
     # What an objective has fitted goes into the code, and a plugin's objective may have changed with its file.
     data = [
@@ -79,7 +73,7 @@ def _orders(plan: PackPlan, pack: Pack) -> list[Order]:
         pack.training.label_smoothing,
     ]
     return [
-        Order(plan, index, program, cache_folder() / "compiled" / digest(machine, model, data, signature))
+        Order(plan, index, program, cache_folder() / "compiled" / digest(code, machine, model, data, signature))
         for index, lane in enumerate(pack.lanes)
         for program, signature in signatures(lane).items()
     ]
