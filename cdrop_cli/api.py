@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,16 +60,18 @@ def plan_sweep(
     """Validate every recipe and resolve its runs. With `single`, a recipe is the one run that `train` makes."""
     registry, changes = load_registry(map(Path, plugins)), _overrides(overrides)
     requests = [request for recipe in recipes for request in expand(_read(recipe), changes, registry, sweep=not single)]
-    from cdrop_cli.workers.sweep import Sweep
+    from cdrop_cli.workers.crew import Crew
+    from cdrop_cli.workers.sweep import Sweep, output_folder
 
-    data_folder = Path(data_dir).expanduser() if data_dir else None
-    return Sweep(requests, registry, Path(out).expanduser(), data_folder, device, keep_weights, cluster)
+    folder, data_folder = output_folder(Path(out)), Path(data_dir).expanduser() if data_dir else None
+    return Sweep(requests, Crew(registry, data_folder, device, cluster), folder, keep_weights)
 
 
 def finish_sweep(sweep: "Sweep", show: Callable[["Progress"], None] | None = None) -> list[StoredRun]:
     """Train what is missing, and return this sweep's runs in this sweep's roles."""
-    sweep.train(show or (lambda progress: None))
-    return [StoredRun(folder.path, folder.record(), roles) for folder, roles in sweep.folders() if folder.exists]
+    with closing(sweep.crew):
+        sweep.train(show or (lambda progress: None))
+    return sweep.stored()
 
 
 def run_sweep(

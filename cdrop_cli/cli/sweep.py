@@ -48,6 +48,7 @@ def sweep(
     from cdrop_cli.render.compose import compose
 
     if dry_run:
+        planned.crew.close()
         print_preview(planned.preview())
         return
     with progress_display() as show:

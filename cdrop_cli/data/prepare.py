@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -139,15 +139,17 @@ class _Divided:
     def _tests_groups(self) -> bool:
         return has_groups(self._grouping[np.concatenate([places.test for places in self.divisions])])
 
-    def cut(self, fold: int) -> Splits:
+    def cut(self, fold: int, blind: bool = False) -> Splits:
         places, sampling, kind = self.divisions[fold], self._sampling, self._kind
+        if blind:
+            places = places._replace(test=places.val[:1])
         labels = [self._noisy(places.train, 3), self._noisy(places.val, 4), take(kind.labels, places.test)]
         fitted = kind.fit(places, labels)
-        test_groups = self._grouping[places.test] if self._tests_groups else None
+        test_groups = self._grouping[places.test] if self._tests_groups and not blind else None
 
         content = [*fitted.content]
         # A run also records these, so one that differs in them cannot stand in for it.
-        if sampling.folds or self._left_out or test_groups is not None:
+        if sampling.folds or (self._left_out and not blind) or test_groups is not None:
             content += [self._source, fold, sampling.folds, self._grouping.data]
         if fitted.levels.stretched:
             content.append(fitted.levels.model_dump())
@@ -187,23 +189,30 @@ def _code_of(data: Data, registry: Registry) -> object:
     return code and [code, {key: value for key, value in data.source.options.items() if key not in PATHS}]
 
 
+def _blinded(splits: Splits) -> Splits:
+    first, fingerprint = np.arange(1), digest(splits.fingerprint, "blind")
+    return replace(splits, test=splits.val[first], test_ids=first, test_groups=None, fingerprint=fingerprint)
+
+
 def partition(data: Data, data_folder: Path | None, registry: Registry) -> Partition:
     folder = Path(data.folder) if data.folder else data_folder or default_data_folder()
     dataset, sampling = registry.make("dataset", data.source, folder), data.sampling
+    if isinstance(dataset, SelfDividing) and data.blind:
+        return Partition(data, [_blinded(dataset.cut(sampling, 0))].__getitem__)
     if isinstance(dataset, SelfDividing):
         return Partition(data, lru_cache(maxsize=1)(partial(dataset.cut, sampling)))
     try:
         divided = _Divided(dataset, sampling, _code_of(data, registry))
     except InputError as error:
         raise InputError(f"dataset {data.source.options.get('path', data.source.name)}: {error}") from None
-    if sampling.val_size and dataset.val_images is not None:
+    if sampling.val_size and dataset.val_images is not None and not data.blind:
         log.info("The data set's own validation split is used whole, in place of val_size.")
     if sampling.folds and dataset.test_images is not None:
         log.info("The folds are drawn from the data set's training and test splits together.")
     if sampling.folds:
         return Partition(data, lru_cache(maxsize=1)(divided.cut))
     # Cut at once, so that the rest of the data set can be freed.
-    return Partition(data, [divided.cut(0)].__getitem__)
+    return Partition(data, [divided.cut(0, data.blind)].__getitem__)
 
 
 def prepare(data: Data, data_folder: Path | None, registry: Registry, fold: int = 0) -> Splits:

@@ -80,6 +80,8 @@ class Data(Section):
     sampling: Sampling
     folder: str | None = None
     """Where to look instead of the data folder."""
+    blind: bool = Field(default=False, exclude=True)
+    """One validation example stands in for the test split. `tune` searches so; no recipe can ask for it."""
 
     @property
     def folds(self) -> int:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from cdrop_cli.base.errors import InputError, describe
-from cdrop_cli.engine.machine import Machine, is_out_of_memory
+from cdrop_cli.engine.machine import is_out_of_memory
 from cdrop_cli.store.records import Result
 from cdrop_cli.study.ledger import Ledger
 from cdrop_cli.study.packing import PackPlan, company
 from cdrop_cli.study.runs import Outcome, Run
-from cdrop_cli.workers.environment import Environment
+from cdrop_cli.workers.crew import Crew
 from cdrop_cli.workers.job import Event, Job
-from cdrop_cli.workers.local import Pending, Workers
+from cdrop_cli.workers.local import Pending
 from cdrop_cli.workers.progress import Tracker
 
 log = logging.getLogger(__name__)
@@ -33,24 +33,17 @@ class Dispatcher:
     """It is also the command's end of each job's `Link`."""
 
     def __init__(
-        self,
-        workers: Workers,
-        machine: Machine,
-        ledger: Ledger,
-        environment: Environment,
-        tracker: Tracker,
-        stopping: Callable[[], bool],
+        self, crew: Crew, ledger: Ledger, tracker: Tracker, stopping: Callable[[], bool], packs: Sequence[PackPlan]
     ) -> None:
-        self._workers, self._ledger, self._environment, self._tracker = workers, ledger, environment, tracker
-        self._machine, self.stopping = machine, stopping
-        self._queue: deque[PackPlan] = deque()
+        self._crew, self._ledger, self._tracker, self.stopping = crew, ledger, tracker, stopping
+        self._workers, self._machine = crew.workers_for(packs), crew.machine
+        self._queue = deque(packs)
         self._skipped: dict[str, tuple[PackPlan, int]] = {}
         self._flights: dict[str, _Flight] = {}
         self._pending: dict[Pending, list[str]] = {}
         self._note_once = cache(log.warning)
 
-    def run(self, packs: Sequence[PackPlan]) -> None:
-        self._queue.extend(packs)
+    def run(self) -> None:
         try:
             while self._launch():
                 landed = wait(self._pending, 0.1, FIRST_COMPLETED).done
@@ -62,10 +55,11 @@ class Dispatcher:
                             self._land(flight, pending, shared=len(names) > 1)
                 if landed and not self._queue:  # whoever held a skipped pack may have died since
                     self._queue, self._skipped = deque(pack for pack, _ in self._skipped.values()), {}
-        finally:
-            self._workers.close()
+        except BaseException:
+            self._crew.close()  # first, so that no worker writes to a run whose lock is gone
             for flight in self._flights.values():
                 flight.locks.close()
+            raise
         if self._skipped and not self.stopping():
             log.warning(
                 "Another command is training %d of these runs.", sum(held for _, held in self._skipped.values())
@@ -99,7 +93,8 @@ class Dispatcher:
         sharers = Counter(plan.runs[0].shape for plan in plans)
         queued = Counter(run.shape for pack in self._queue if pack.runs[0].shape in sharers for run in pack.runs)
         to_come = {shape: count / sharers[shape] / len(self._machine.slots) for shape, count in queued.items()}
-        return Job(plans, wanted, self._environment, self._ledger.out.absolute(), self._ledger.keep_weights, to_come)
+        ledger = self._ledger
+        return Job(plans, wanted, self._crew.environment, ledger.out.absolute(), ledger.keep_weights, to_come)
 
     def send(self, event: Event) -> None:
         flight = self._flights.get(event.pack)

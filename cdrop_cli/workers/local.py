@@ -29,8 +29,6 @@ class Workers(Protocol):
     def relay(self, link: Link) -> None:
         """Pass on what jobs have sent, and tell them if it is time to stop."""
 
-    def close(self) -> None: ...
-
 
 def drained(events: Any) -> Iterator[Event]:
     with suppress(queue.Empty):
@@ -56,9 +54,6 @@ class Inline:
         return pending
 
     def relay(self, link: Link) -> None:
-        pass
-
-    def close(self) -> None:
         pass
 
 

@@ -1,0 +1,79 @@
+"""The machine that a command trains on, with the workers that it has started there."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cdrop_cli.base.errors import missing_extra
+from cdrop_cli.engine.machine import find_machine
+from cdrop_cli.recipe.expand import Request
+from cdrop_cli.registry.discovery import Registry
+from cdrop_cli.study.packing import PackPlan, width
+from cdrop_cli.study.resolve import Resolver
+from cdrop_cli.study.runs import Run
+from cdrop_cli.workers.compiling import compile_policy
+from cdrop_cli.workers.environment import Environment, remember
+from cdrop_cli.workers.local import Inline, Processes, Workers
+
+if TYPE_CHECKING:
+    from cdrop_cli.workers.cluster import Cluster
+
+_WORTH_A_PROCESS_SECONDS = 3.0
+
+
+def _connect(address: str, device: str) -> "Cluster":
+    try:
+        from cdrop_cli.workers.cluster import Cluster
+    except ImportError:
+        raise missing_extra("--cluster", "cluster") from None
+    return Cluster(address, device)
+
+
+class Crew:
+    """It can serve one sweep after another, without reading the data or starting its processes again."""
+
+    def __init__(
+        self, registry: Registry, data_folder: Path | None = None, device: str = "auto", cluster: str | None = None
+    ) -> None:
+        compile_policy()  # a misspelt one is refused before anything starts
+        self.environment = Environment.here(registry, data_folder)
+        self._cluster = _connect(cluster, device) if cluster else None
+        self.machine = self._cluster.machine if self._cluster else find_machine(device)
+        self._resolver = Resolver(registry, data_folder, self.machine)
+        self._processes: Processes | None = None
+        self._seconds_asked = 0.0
+
+    def resolve(self, requests: Sequence[Request]) -> list[Run]:
+        """These requests' runs, once it is certain that every worker can train them."""
+        try:
+            runs = self._resolver.resolve(requests)
+            remember(self._resolver.splits(requests[-1].settings.dataset))
+            if self._cluster:
+                self._cluster.check(self.environment, runs)
+        except BaseException:
+            self.close()
+            raise
+        return runs
+
+    def workers_for(self, packs: Sequence[PackPlan]) -> Workers:
+        if self._cluster:
+            return self._cluster
+        self._seconds_asked += sum(pack.rough_seconds for pack in packs)
+        is_brief = self._seconds_asked < _WORTH_A_PROCESS_SECONDS
+        devices = self.machine.slots[: 1 if is_brief else width(packs, self.machine)]
+        if len(devices) == 1:
+            return Inline(devices[0])
+        if self._processes is None or self._processes.width != len(devices):
+            self._stop_processes()
+            self._processes = Processes(devices)
+        return self._processes
+
+    def _stop_processes(self) -> None:
+        if self._processes:
+            self._processes.close()
+        self._processes = None
+
+    def close(self) -> None:
+        self._stop_processes()
+        if self._cluster:
+            self._cluster.close()
