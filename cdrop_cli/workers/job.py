@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -27,15 +28,20 @@ from cdrop_cli.workers.saving import Saver
 PROGRESS_SECONDS = 0.25
 _REPLAYS_AT_ONCE = 10
 
+Evaluation = tuple[str, int, float | None, float | None, float | None, float | None]
+"""A run's id, the step, and its loss, val, val_loss and test there: plain values, for Dask's msgpack."""
+
 
 class Event(NamedTuple):
-    kind: Literal["progress", "saved", "resumed", "note"]
+    kind: Literal["progress", "saved", "resumed", "note", "evaluated"]
     pack: str
     step: int = 0
     text: str = ""
     """A note, or what goes on beside the training."""
     latest: Sequence[float] | None = None
     """Loss and score at the last evaluation."""
+    evaluations: Sequence[Evaluation] = ()
+    """Those made since the last `evaluated` event. A resumed run sends its earlier ones again."""
 
 
 class Link(Protocol):
@@ -56,6 +62,8 @@ class Job:
     keep_weights: bool
     to_come: Mapping[str, float] = field(default_factory=dict)
     """By shape, how many more runs this worker can expect. They will use what it compiles."""
+    live_curves: bool = False
+    """Whether to send `evaluated` events."""
 
 
 class _Underway:
@@ -73,6 +81,7 @@ class _Underway:
         self._interval = plan.runs[0].settings.train.checkpoint_seconds
         self._next_save = time.monotonic() + self._interval
         self._all_diverged = False
+        self._evaluations_sent = dict.fromkeys(self._wanted if job.live_curves else (), 0)
         self.pass_on_notes()
         if self.pack.steps_done:
             link.send(Event("resumed", self._name, self.pack.steps_done))
@@ -85,6 +94,17 @@ class _Underway:
         while self.pack.notes:
             self._link.send(Event("note", self._name, text=self.pack.notes.pop(0)))
 
+    def _pass_on_evaluations(self) -> None:
+        new: list[Evaluation] = []
+        for run_id, sent in self._evaluations_sent.items():
+            lane, row = self.pack.place_of(self._wanted[run_id])
+            curves = lane.history.curves(row)
+            points = zip_longest(curves.step, curves.loss, curves.val, curves.val_loss, curves.test)
+            new += [(run_id, *point) for point in islice(points, sent, None)]
+            self._evaluations_sent[run_id] = len(curves.step)
+        if new:
+            self._link.send(Event("evaluated", self._name, self.pack.steps_done, evaluations=new))
+
     def save(self) -> None:
         if self.saver.save(self.pack.steps_done):
             self._link.send(Event("saved", self._name, self.pack.steps_done))
@@ -95,6 +115,7 @@ class _Underway:
         self.pass_on_notes()
         self._link.send(Event("progress", self._name, self.pack.steps_done, activity, self.pack.latest()))
         diverged_at = self.pack.diverged_at()
+        self._pass_on_evaluations()
         self._all_diverged = all(diverged_at[index] for index in self._wanted.values())
 
     def advance(self) -> None:
@@ -106,6 +127,7 @@ class _Underway:
     def outcomes(self) -> dict[str, Outcome]:
         self.pass_on_notes()
         diverged_at = self.pack.diverged_at()
+        self._pass_on_evaluations()
         return {run_id: self._outcome(index, diverged_at[index]) for run_id, index in self._wanted.items()}
 
     def _outcome(self, index: int, diverged_at: int) -> Outcome:
