@@ -9,7 +9,7 @@ import typer
 from cdrop_cli import __version__
 from cdrop_cli.base.errors import Stopped
 from cdrop_cli.base.process import claim_process
-from cdrop_cli.cli import init, listing, plot_schedule, predict, report, sweep, train
+from cdrop_cli.cli import init, listing, plot_schedule, predict, remove, report, sweep, train
 from cdrop_cli.cli.console import guarded
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command("plot-schedule")(guarded(plot_schedule.plot_schedule))
 app.command("init")(guarded(init.init))
 app.command("predict")(guarded(predict.predict))
 app.command("list")(guarded(listing.listing))
+app.command("remove")(guarded(remove.remove))
 
 
 def _print_version(asked: bool) -> None:

@@ -33,3 +33,6 @@ Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", metavar="FILE.py", help="Load schedules, models or data sets from a file. Repeatable."),
 ]
+TensorBoard = Annotated[
+    Path | None, typer.Option("--tensorboard", metavar="DIR", help="Write live curves there, for TensorBoard.")
+]

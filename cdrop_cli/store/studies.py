@@ -1,0 +1,151 @@
+"""What an output folder holds, by study: the runs and searches of one recipe."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cdrop_cli.base.atomic import UNFINISHED
+from cdrop_cli.base.errors import InputError, unknown
+from cdrop_cli.base.options import normal_name
+from cdrop_cli.store.checkpoints import checkpoints
+from cdrop_cli.store.documents import Damaged, NewerFormat
+from cdrop_cli.store.folder import RECORD, ROLES, SCORES, WEIGHTS, RunFolder, find_runs, store_lock
+from cdrop_cli.store.records import Record, Role
+from cdrop_cli.store.searches import StoredSearch, find_searches
+
+LOCK = ".lock"
+_IDENTITY = re.compile(r"[0-9a-f]{16}(-2)?")
+
+
+@dataclass(frozen=True)
+class FoundRun:
+    """A run folder, with as much as can be read of it."""
+
+    folder: RunFolder
+    record: Record | None
+    roles: Sequence[Role]
+    is_newer: bool
+    """A later release wrote it."""
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "FoundRun":
+        record, roles = None, []
+        try:
+            with suppress(Damaged):
+                roles = folder.roles()
+            with suppress(Damaged):
+                record = folder.record()
+        except NewerFormat:
+            return cls(folder, None, roles, is_newer=True)
+        return cls(folder, record, roles, is_newer=False)
+
+    @property
+    def path(self) -> Path:
+        return self.folder.path
+
+    @property
+    def is_ours(self) -> bool:
+        """Other tools write a `run.json` too."""
+        return bool(self.record or self.roles or _IDENTITY.fullmatch(self.path.name))
+
+    @property
+    def recipes(self) -> set[str]:
+        return {role.recipe for role in self.roles}
+
+    @property
+    def status(self) -> str:
+        if self.is_newer:
+            return "newer format"
+        if self.record is None or not self.roles:
+            return "damaged"
+        try:
+            self.folder.check_scores(self.record)
+        except Damaged:
+            return "damaged"
+        return "unfinished" if self.record.result.status == "partial" else self.record.result.status
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.record and self.record.result.weights) and (self.path / WEIGHTS).exists()
+
+    def files(self) -> list[Path]:
+        """Those that cdrop wrote. The roles come last, so a removal that is cut short can be repeated."""
+        named = [self.path / name for name in (RECORD, SCORES, WEIGHTS, LOCK)]
+        files = [*named, *checkpoints(self.path).values(), *self.path.glob(UNFINISHED), self.path / ROLES]
+        return [file for file in files if file.is_symlink() or file.is_file()]
+
+    def is_held(self) -> bool:
+        """Call this under `store_lock`, or a sweep may find the run taken by the question."""
+        if not _may_be_locked(self.path):
+            return False
+        with self.folder.held() as ours:
+            return not ours
+
+
+def _may_be_locked(folder: Path) -> bool:
+    """Trying a lock creates its file, which looking at a folder must not do."""
+    lock = folder / LOCK
+    return not lock.is_symlink() and os.access(lock, os.W_OK)
+
+
+def runs_in(folder: Path, depth: int = 1) -> list[FoundRun]:
+    return [run for run in map(FoundRun.read, find_runs(folder, depth)) if run.is_ours]
+
+
+def size_of(runs: Iterable[FoundRun]) -> int:
+    size = 0
+    for run in runs:
+        for file in run.files():
+            with suppress(FileNotFoundError):  # a sweep replaces its checkpoints as it goes
+                size += file.lstat().st_size
+    return size
+
+
+def any_training(runs: Iterable[FoundRun]) -> bool:
+    for run in runs:
+        if _may_be_locked(run.path) and os.access(run.path.parent, os.W_OK):
+            with store_lock(run.path.parent):
+                if run.is_held():
+                    return True
+    return False
+
+
+@dataclass
+class Study:
+    name: str
+    """Its recipe's. A run or a search that no longer says which that is goes by its folder."""
+    runs: list[FoundRun] = field(default_factory=list)
+    searches: list[StoredSearch] = field(default_factory=list)
+    search_runs: list[FoundRun] = field(default_factory=list)
+
+
+def find_studies(out: Path) -> dict[str, Study]:
+    """By name. Like a sweep, it looks only at the runs that lie directly in `out`."""
+    if not out.is_dir():
+        return {}
+    studies: dict[str, Study] = {}
+    for run in runs_in(out):
+        for name in run.recipes or [run.path.name]:
+            studies.setdefault(name, Study(name)).runs.append(run)
+    for search in find_searches(out):
+        name = search.recipe or search.path.relative_to(out).as_posix()
+        study = studies.setdefault(name, Study(name))
+        study.searches.append(search)
+        study.search_runs += runs_in(search.path, depth=3)
+    return studies
+
+
+def study_name(given: str, names: Collection[str], out: Path) -> str:
+    """The study that a user means by a recipe's name or by its file."""
+    path = Path(given)
+    is_file = path.expanduser().is_file() or path.suffix.lower() in (".yaml", ".yml")
+    typed = path.stem if is_file else path.as_posix()
+    for name in (given, typed, normal_name(typed)):
+        if name in names:
+            return name
+    if not names:
+        raise InputError(f"{given} is not a run's folder, and there are no runs in {out}")
+    raise InputError(f"{out}: {unknown('study', typed, names)}")
