@@ -2,20 +2,21 @@
 
 import platform
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-import psutil
 import torch
 from loky import cpu_count
 
 from cdrop_cli.base.errors import InputError
+from cdrop_cli.base.host import free_memory
 from cdrop_cli.engine.internals import cpu_has_bf16
 
 # The physical cores, or OMP_NUM_THREADS. Read once, because a cluster worker's other threads change it.
 _TORCH_THREADS = torch.get_num_threads()
+_QUERY_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -26,22 +27,38 @@ class Machine:
     slots: tuple[str, ...]
     """The device of each place."""
     memory: int
-    """Free bytes: of the smallest GPU, or of the host."""
+    """Free bytes: of the smallest GPU, of the host, or for a thread of the smallest cluster worker."""
     native_bf16: bool
     remote: bool = False
+    exclusive: bool = False
+    """A GPU among them admits one process at a time."""
+    tightest: str = ""
+    """In words, the cluster worker that has only `memory`."""
 
     def precision(self, asked: str) -> str:
         return asked if asked != "auto" else "bf16" if self.native_bf16 else "fp32"
 
 
-def _host_memory() -> int:
-    """What is free, or what a container or a Slurm job is allowed if that is less."""
-    limits = [psutil.virtual_memory().available]
-    if Path("/proc/self/cgroup").exists():
-        group = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().splitlines()[-1].rpartition(":")[2])
-        files = [folder / "memory.max" for folder in (group, *group.parents)]
-        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
-    return min(limits)
+@dataclass(frozen=True)
+class _Gpu:
+    free: int
+    native_bf16: bool
+    exclusive: bool
+
+
+def _gpus(numbers: Sequence[int]) -> list[_Gpu]:
+    """This opens no context. `mem_get_info` would, and so take a GPU in exclusive-process mode from its worker."""
+    query = ["nvidia-smi", "--query-gpu=uuid,memory.free,compute_mode", "--format=csv,noheader,nounits"]
+    listing = ""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        listing = subprocess.run(query, capture_output=True, text=True, timeout=_QUERY_SECONDS).stdout
+    listed = {uuid: (int(free) << 20, mode) for uuid, free, mode in re.findall(r"GPU-(\S+), (\d+), (\S+)", listing)}
+    gpus = []
+    for found in map(torch.cuda.get_device_properties, numbers):
+        # An AMD card, or a slice of a card, is not listed. If it is not all free, its packs are halved until they fit.
+        free, mode = listed.get(str(found.uuid), (found.total_memory, "Default"))
+        gpus.append(_Gpu(free, found.major >= 8, mode == "Exclusive_Process"))
+    return gpus
 
 
 def find_machine(asked: str = "auto") -> Machine:
@@ -50,7 +67,7 @@ def find_machine(asked: str = "auto") -> Machine:
         raise InputError(f"--device: {asked!r} is not one of auto, cpu, cuda, cuda:N or mps")
     if asked == "auto":
         asked = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    host = _host_memory()
+    host = free_memory()
     if asked == "cpu":
         cores = min(cpu_count(), _TORCH_THREADS)
         return Machine("cpu", ("cpu",) * cores, host, cpu_has_bf16())
@@ -62,9 +79,14 @@ def find_machine(asked: str = "auto") -> Machine:
     numbers = [int(asked[5:])] if ":" in asked else list(range(count))
     if not numbers or max(numbers) >= count:
         raise InputError(f"--device {asked}: torch sees {count} CUDA devices")
-    free = min(torch.cuda.mem_get_info(number)[0] for number in numbers)
-    bf16 = all(torch.cuda.get_device_capability(number)[0] >= 8 for number in numbers)
-    return Machine("cuda", tuple(f"cuda:{number}" for number in numbers), free, bf16)
+    gpus = _gpus(numbers)
+    return Machine(
+        "cuda",
+        tuple(f"cuda:{number}" for number in numbers),
+        min(gpu.free for gpu in gpus),
+        all(gpu.native_bf16 for gpu in gpus),
+        exclusive=any(gpu.exclusive for gpu in gpus),
+    )
 
 
 def device_name(device: torch.device) -> str:
@@ -83,6 +105,10 @@ def settled_on(device: torch.device, threads: int) -> Iterator[None]:
     try:
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), torch.enable_grad():
             yield
+    except RuntimeError as error:
+        if "busy or unavailable" in str(error):
+            raise InputError(f"{device} admits one process at a time, and another one has it") from None
+        raise
     finally:
         torch.set_num_threads(before[0])
         torch.backends.cudnn.benchmark = before[1]

@@ -22,6 +22,7 @@ def in_words(size: float) -> str:
 def require_room(needed: int, machine: Machine, model: str) -> None:
     if needed > machine.memory:
         raise InputError(
-            f"one run of model {model} needs about {in_words(needed)} of memory, and {machine.kind} has "
-            f"{in_words(machine.memory)} free; use a smaller model, batch or image size"
+            f"one run of model {model} needs about {in_words(needed)} of memory, and "
+            f"{machine.tightest or machine.kind} has {in_words(machine.memory)} free; "
+            "use a smaller model, batch or image size"
         )

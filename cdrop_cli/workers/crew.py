@@ -1,6 +1,7 @@
 """The machine that a command trains on, with the workers that it has started there."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,17 +14,18 @@ from cdrop_cli.study.resolve import Resolver
 from cdrop_cli.study.runs import Run
 from cdrop_cli.workers.compiling import compile_policy
 from cdrop_cli.workers.environment import Environment, remember
+from cdrop_cli.workers.estimate import estimate_seconds
 from cdrop_cli.workers.local import Inline, Processes, Workers
 
 if TYPE_CHECKING:
-    from cdrop_cli.workers.cluster import Cluster
+    from cdrop_cli.workers.remote.cluster import Cluster
 
 _WORTH_A_PROCESS_SECONDS = 3.0
 
 
 def _connect(address: str, device: str) -> "Cluster":
     try:
-        from cdrop_cli.workers.cluster import Cluster
+        from cdrop_cli.workers.remote.cluster import Cluster
     except ImportError:
         raise missing_extra("--cluster", "cluster") from None
     return Cluster(address, device)
@@ -61,8 +63,23 @@ class Crew:
         self._seconds_asked += sum(pack.rough_seconds for pack in packs)
         is_brief = self._seconds_asked < _WORTH_A_PROCESS_SECONDS
         devices = self.machine.slots[: 1 if is_brief else width(packs, self.machine)]
-        if len(devices) == 1:
-            return Inline(devices[0])
+        if self._gpus_belong_to_processes:
+            devices = self.machine.slots  # a process starts with its first job
+        return Inline(devices[0]) if len(devices) == 1 else self._processes_on(devices)
+
+    def estimate_seconds(self, packs: Sequence[PackPlan]) -> float | None:
+        """None for a cluster, whose speed cannot be timed from here."""
+        if self._cluster:
+            return None
+        timing = partial(estimate_seconds, packs, self.environment, self.machine.slots[0], width(packs, self.machine))
+        return self._processes_on(self.machine.slots).call(timing) if self._gpus_belong_to_processes else timing()
+
+    @property
+    def _gpus_belong_to_processes(self) -> bool:
+        """If this process trained on one, it would keep that GPU from the worker of a later and larger sweep."""
+        return self.machine.exclusive and len(self.machine.slots) > 1
+
+    def _processes_on(self, devices: tuple[str, ...]) -> Processes:
         if self._processes is None or self._processes.width != len(devices):
             self._stop_processes()
             self._processes = Processes(devices)

@@ -3,10 +3,10 @@
 import os
 import queue
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import psutil
 from loky.backend import get_context
@@ -15,6 +15,7 @@ from cdrop_cli.study.runs import Outcome
 from cdrop_cli.workers import process
 from cdrop_cli.workers.job import Event, Job, Link, train_job
 
+T = TypeVar("T")
 Pending = Future[dict[str, Outcome]]
 
 
@@ -72,12 +73,18 @@ class Processes:
 
     def submit(self, job: Job, link: Link) -> Pending:
         slot = next(slot for slot, pending in enumerate(self._pending) if pending is None or pending.done())
+        while self._slots[slot][1].stopping():  # left over from a sweep that was stopped
+            pass
         try:
             pending = self._pending[slot] = self._slots[slot][0].submit(process.train, job, self._devices[slot])
         except BrokenExecutor:
             self._slots[slot] = self._start()
             return self.submit(job, link)
         return pending
+
+    def call(self, function: Callable[[], T]) -> T:
+        """In the process of the first device."""
+        return self._slots[0][0].submit(function).result()
 
     def relay(self, link: Link) -> None:
         for _, remote in self._slots:

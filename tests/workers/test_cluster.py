@@ -11,9 +11,10 @@ from cdrop_cli.api import plan_sweep
 from cdrop_cli.engine.machine import find_machine
 from cdrop_cli.registry.discovery import load_registry
 from cdrop_cli.study.packing import plan_packs
-from cdrop_cli.workers import cluster, environment
+from cdrop_cli.workers import environment
 from cdrop_cli.workers.environment import Environment
 from cdrop_cli.workers.job import Job, train_job
+from cdrop_cli.workers.remote import cluster, connection
 from tests.made_up import noise, write_idx_set
 from tests.workers.processes import LONG, checkpoint_files, results, start, wait_until
 
@@ -72,7 +73,7 @@ def test_a_worker_that_cannot_see_the_output_folder_returns_everything(tiny):
 
 
 def test_no_scheduler_or_no_workers_is_a_message_not_a_hang(cdrop, tiny, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.5)
     monkeypatch.setattr(cluster, "WORKER_SECONDS", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
