@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cdrop_cli.objectives.score import Score as Score
     from cdrop_cli.registry.hooks import hookimpl as hookimpl
     from cdrop_cli.study.trained import load_model as load_model
+    from cdrop_cli.workers.trials.trial import Trial as Trial
 
 _HOMES = {
     "Dataset": "data.dataset",
@@ -33,6 +34,7 @@ _HOMES = {
     "Objective": "objectives.objective",
     "Score": "objectives.score",
     "Task": "models.task",
+    "Trial": "workers.trials.trial",
     "hookimpl": "registry.hooks",
     "load_model": "study.trained",
     "load_results": "api",

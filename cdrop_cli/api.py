@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cdrop_cli.workers.sweep import Sweep
 
 PathLike = str | os.PathLike[str]
-Recipe = PathLike | Mapping[str, Any]
+Recipe = PathLike | Mapping[str, Any] | Callable[[Any], Any]
 log = logging.getLogger(__name__)
 
 
@@ -40,9 +40,11 @@ def _overrides(given: Mapping[str, Any] | Iterable[str]) -> Overrides:
 
 
 def _read(recipe: Recipe) -> RecipeFile:
-    return (
-        RecipeFile("recipe", Path.cwd(), _plain(recipe)) if isinstance(recipe, Mapping) else read_recipe(Path(recipe))
-    )
+    if callable(recipe):
+        recipe = {"function": recipe}
+    if isinstance(recipe, Mapping):
+        return RecipeFile("recipe", Path.cwd(), _plain(recipe))
+    return read_recipe(Path(recipe))
 
 
 def plan_sweep(
@@ -80,7 +82,7 @@ def run_sweep(
     """Run a sweep, and return its results as `load_results` does.
 
     Args:
-        recipe: a path, a shipped recipe's name, or a recipe as a dictionary.
+        recipe: a path, a shipped recipe's name, a recipe as a dictionary, or a function that takes a `Trial`.
         overrides: dotted keys with their values, as for `--set`.
         options: `out`, `data_dir`, `device`, `keep_weights`, `cluster` and `plugins`, as for `cdrop sweep`.
     """

@@ -78,6 +78,8 @@ def _answer(tuning: Tuning, verdict: Verdict) -> Answer:
     choices, has_validation = tuning.choices, tuning.block.rows[0].data.val > 0
     arms = {label: choice.arm for label, choice in choices.items()}
     shown = {label: verdict.by_arm[arm] for label, arm in arms.items() if arm in verdict.by_arm}
+    if len(arms) > 1:
+        arms = {label: arm for label, arm in arms.items() if not arm.lapse}
     # One seed, as `cdrop train` leaves, can be compared with nothing, so it is no rival to schedules that have more.
     arms = {label: arm for label, arm in arms.items() if len(arm.finished) > 1} or arms
     if has_validation:

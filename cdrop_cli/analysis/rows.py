@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from cdrop_cli.analysis.settling import fitted, settled
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.objectives.metrics import METRICS, default_metric, measure
 from cdrop_cli.objectives.score import Score, decimals_for
@@ -40,7 +41,12 @@ class StoredRun:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        return measure(self.record.result.curves, self.record.data.score) if self.status == "done" else {}
+        metrics = measure(self.record.result.curves, self.record.data.score) if self.status == "done" else {}
+        return (
+            metrics
+            if self.record.maker == "engine"
+            else {name: metrics[name] for name in metrics if METRICS[name].split}
+        )
 
     @cached_property
     def scores(self) -> ExampleScores | None:
@@ -119,6 +125,12 @@ class Arm:
     def done(self) -> list[StoredRun]:
         return [run for folds in self.finished.values() for run in folds]
 
+    @cached_property
+    def lapse(self) -> str | None:
+        """Why its runs say nothing about their schedule, if their function did not follow it."""
+        courses = (run.record.result.course for run in self.done)
+        return next((course.lapse for course in courses if course and course.lapse), None)
+
     def repeats(self, other: "Arm") -> bool:
         """Whether the two have runs for the same seed, and all of those went exactly alike."""
         shared = self.runs.keys() & other.runs.keys()
@@ -168,8 +180,8 @@ class Row:
 
     @property
     def seeds_only(self) -> bool:
-        """Format 1 has no score for each example."""
-        return self.record.format == 1
+        """It has no score for each example: it is of format 1, or each run gave a single number."""
+        return self.record.format == 1 or (self.record.maker != "engine" and self.data.test == 1)
 
     @property
     def family(self) -> tuple[str, bool]:
@@ -242,6 +254,8 @@ def gather(runs: Iterable[StoredRun]) -> list[Row]:
 def _shown_score(runs: Sequence[StoredRun]) -> Score:
     """An error can be far below the target's spread, which is all that was known before training."""
     data = min((run.record.data for run in runs), key=lambda data: data.fold)
+    if runs[0].record.maker != "engine":
+        return fitted(data.score, [run.metrics["final"] for run in runs if run.metrics], are_single=data.test == 1)
     if not data.score.root:
         return data.score
     errors = filter(None, (run.metrics.get(default_metric(data.val > 0)) for run in runs))
@@ -250,6 +264,8 @@ def _shown_score(runs: Sequence[StoredRun]) -> Score:
 
 def _row(members: list[tuple[Role, StoredRun]]) -> Row:
     members.sort(key=lambda member: (-member[0].order[0], member[0].order[1]))  # the latest sweep first
+    if members[0][1].record.maker != "engine":
+        members = settled(members)
     arms: dict[tuple[str, str], Arm] = {}
     score = _shown_score([run for _, run in members])
     for role, run in members:

@@ -107,6 +107,8 @@ def against_tuned(tunings: Sequence[Tuning]) -> Verdict:
 
 
 def require_tunable(rows: Sequence[Row]) -> None:
+    if not any(row.data.val or row.record.maker == "engine" for row in rows):
+        raise InputError("--tuned chooses on validation, and these runs have no `val` score")
     if not any(row.data.val for row in rows):
         raise InputError("--tuned chooses on validation, and these runs have no validation split; set dataset.val_size")
     if not tunable_blocks(rows):

@@ -20,6 +20,7 @@ class Finding(StrEnum):
 
 class Obstacle(StrEnum):
     same = "they are the same runs"
+    lapse = "the function did not follow its schedule"
     diverged = "a run diverged"
     seeds = "it takes two seeds finished in both"
     one_group = "the test examples are all one group"
@@ -43,6 +44,8 @@ class Pairing:
         ours, theirs = self.arm.runs, self.baseline.runs
         if {ours[place].record.id == theirs[place].record.id for place in ours.keys() & theirs.keys()} == {True}:
             return Obstacle.same
+        if self.arm.label != self.baseline.label and (self.arm.lapse or self.baseline.lapse):
+            return Obstacle.lapse
         if self.arm.troubles["diverged"] or self.baseline.troubles["diverged"]:
             return Obstacle.diverged  # leaving it out would flatter its arm
         if len(self.differences) < 2:

@@ -24,12 +24,18 @@ def print_preview(preview: Preview) -> None:
     for runs in arms.values():
         first, role = runs[0], runs[0].roles[0]
         cell = ", ".join(f"{axis_label(axis)}={value_label(value)}" for axis, value in role.cell.items())
-        counts = (first.network.survey.parameters, first.horizon.steps, sum(run.id in preview.wanted for run in runs))
+        sizes = (
+            ["–", "–"]
+            if first.settings.function
+            else [f"{first.network.survey.parameters:,}", f"{first.horizon.steps:,}"]
+        )
         names = [f"{role.recipe} {cell}".strip(), role.schedule, _seeds([run.seed for run in runs])]
-        body.append([*names, *(f"{count:,}" for count in counts)])
+        body.append([*names, *sizes, f"{sum(run.id in preview.wanted for run in runs):,}"])
     header = ["Recipe", "Schedule", "Seeds", "Parameters", "Steps", "To train"]
     print_tables([Table(counted(len(preview.runs), "run"), header, body, 3)])
-    if preview.wanted:
+    if any(run.settings.function and run.id in preview.wanted for run in preview.runs):
+        typer.echo("A function's memory and time show only when it runs; `cdrop train` makes one run.")
+    elif preview.wanted:
         duration = (
             "not timed for a cluster" if preview.seconds is None else f"about {clock_time(max(1, preview.seconds))}"
         )

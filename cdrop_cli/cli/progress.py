@@ -33,12 +33,14 @@ class _Wording:
             self._origin = now, progress.fraction
         began, at_first = self._origin
         parts = [f"{progress.runs_done}/{progress.runs} runs"] if progress.runs > 1 else []
-        parts += [f"step {progress.step:,}/{progress.steps:,}"]
-        parts += ["θ " + "–".join(dict.fromkeys(f"{retain:.2f}" for retain in progress.retain))]
-        if progress.latest:
-            (loss, value), score = progress.latest, progress.score
-            shown = with_unit(number(value, max(0, score.decimals - 1)), score.unit)
-            parts += [f"loss {loss:.3f}", f"{score.name} {shown}"]
+        parts.append(f"step {progress.step:,}/{progress.steps:,}" if progress.steps else f"step {progress.step:,}")
+        if progress.retain:
+            parts.append("θ " + "–".join(dict.fromkeys(f"{retain:.2f}" for retain in progress.retain)))
+        (loss, value), score = progress.latest or (None, None), progress.score
+        if loss is not None:
+            parts.append(f"loss {loss:.3f}")
+        if value is not None:
+            parts.append(f"{score.name} {with_unit(number(value, max(0, score.decimals - 1)), score.unit)}")
         if progress.fraction > at_first:
             parts += [f"{clock_time((now - began) * (1 - progress.fraction) / (progress.fraction - at_first))} left"]
         return "  ".join(filter(None, [*parts, progress.activity]))

@@ -40,8 +40,7 @@ def winner_advice(report: Report, requests: Sequence[Request], options: Sequence
                 continue
             axes = [axis for axis in choice.row.role.cell if axis in choice.axes or axis not in answer.block.axes]
             name = ", ".join(filter(None, [report.names[choice.arm.label], cell_label(choice.row, axes)]))
-            caution = (
-                "" if answer.row.data.val else " (chosen on test; dataset.val_size=10% would choose on validation)"
-            )
+            remedy = "dataset.val_size=10%" if answer.row.record.maker == "engine" else "returning val too"
+            caution = "" if answer.row.data.val else f" (chosen on test; {remedy} would choose on validation)"
             yield f"To train {name}{caution}:"
             yield f"  {_command(choice, requests, options)}"

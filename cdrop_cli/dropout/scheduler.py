@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -18,13 +19,30 @@ from cdrop_cli.dropout.takeover import Takeover
 from cdrop_cli.recipe.settings import read_schedule
 from cdrop_cli.registry.discovery import load_registry
 
-ScheduleLike = str | Mapping[str, Any] | Schedule
+
+@dataclass(frozen=True)
+class Assignment:
+    """A run's dropout, as a sweep hands it to a user's function. It goes wherever a schedule does."""
+
+    name: str
+    strength: Schedule = field(repr=False)
+    retain: Mapping[str, float]
+    """The recipe's, which wins over the function's own."""
+    drops: bool
+    """If not, no site drops anything, whatever `targets` and `retain` say."""
+    on_step: Callable[["DropoutScheduler"], None] = field(repr=False)
+    """Lets the sweep follow the training."""
+
+
+ScheduleLike = str | Mapping[str, Any] | Schedule | Assignment
 
 _WATCH_EVERY = 64
 """Steps between passes in which every module is watched, for dropout on a path that is not always taken."""
 
 
 def _as_schedule(schedule: ScheduleLike) -> tuple[str, Schedule]:
+    if isinstance(schedule, Assignment):
+        return schedule.name, schedule.strength
     if isinstance(schedule, str | Mapping):
         registry = load_registry()
         spec = read_schedule(schedule if isinstance(schedule, str) else dict(schedule), registry)
@@ -81,6 +99,11 @@ class DropoutScheduler:
             raise InputError(f"the length of the run is unknown ({total_steps}); pass total_steps, in optimizer steps")
         self.horizon = Horizon(int(total_steps), steps_per_epoch)
         self.name, self._schedule = _as_schedule(schedule)
+        self.model, self._assignment = model, schedule if isinstance(schedule, Assignment) else None
+        if assigned := self._assignment:
+            own = {pattern: kept for pattern, kept in (retain or {}).items() if pattern not in assigned.retain}
+            targets, retain = (targets, {**own, **assigned.retain}) if assigned.drops else (None, None)
+            stochastic_depth = True  # as in any sweep
         self._patterns = None if targets is None else [targets] if isinstance(targets, str) else list(targets)
         self._retain, self._stochastic_depth = dict(retain or {}), stochastic_depth
         if any(not 0 < target <= 1 for target in self._retain.values()):
@@ -90,7 +113,8 @@ class DropoutScheduler:
         self._opted_out: list[Site] = []
         self._beside = self._ramps_that_stay(model)
         self._takeover = Takeover(model, self._ramp, after_forward=self._after_forward)
-        self._has_run = self._has_stepped = False
+        self._has_run = False
+        self.steps_taken = 0
         self._warned: set[str] = set()
         self._check()
         self.set_step(0)
@@ -129,6 +153,8 @@ class DropoutScheduler:
 
     def _check(self, whole_pass: bool = False) -> None:
         """Refuse what is certain by now. A module that has not run yet may still call dropout."""
+        if self._assignment and not self._assignment.drops:
+            return
         takeover, targets = self._takeover, self._targets()
         waiting = (caller for caller in takeover.callers if caller.may_drop and not caller.ran)
         unseen = {dropper.site for caller in waiting for dropper in caller.droppers}
@@ -138,6 +164,8 @@ class DropoutScheduler:
         if not self._has_run and len(possible) > len(targets):
             return
         dropping = [site for site, target in targets.items() if target < 1]
+        if not dropping and self._assignment and self._assignment.retain:  # a cell of a grid may keep everything
+            return
         if not dropping:
             cause = "every dropout rate is 0; give a rate with retain={'*': 0.9}" if targets else "found no dropout"
         elif whole_pass and self._are_passed_over(dropping, unseen):
@@ -169,6 +197,8 @@ class DropoutScheduler:
         self._dial.turn(self.strength, torch.device("cpu") if parameter is None else parameter.device)
         if step % _WATCH_EVERY == 0:
             self._takeover.watch_again()
+        if self._assignment:
+            self._assignment.on_step(self)
 
     def step(self) -> None:
         self.check_step()
@@ -176,7 +206,8 @@ class DropoutScheduler:
 
     def check_step(self) -> None:
         """After a training step: warn if sites were in eval mode, and so dropped nothing."""
-        model, is_first, self._has_stepped = self._takeover.model, not self._has_stepped, True
+        self.steps_taken += 1
+        model, is_first = self.model, self.steps_taken == 1
         if not self._has_run and any(caller.ran or caller.traced or caller.drops for caller in self._takeover.callers):
             self._after_forward(whole_pass=False)  # it was compiled, or did not enter by the model's `forward`
         if self._dial.was_read and not is_first:
@@ -198,6 +229,11 @@ class DropoutScheduler:
     def retain(self) -> dict[str, float]:
         """Each site's current θ, the probability of keeping a unit."""
         return {site.name: retain_at(target, self.strength) for site, target in self._targets().items()}
+
+    @property
+    def has_reached_a_site(self) -> bool:
+        """In an uncompiled pass in training mode."""
+        return bool(self._takeover.seen)
 
     @property
     def not_covered(self) -> list[str]:

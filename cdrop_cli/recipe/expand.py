@@ -10,6 +10,7 @@ from cdrop_cli.base.errors import InputError, unknown
 from cdrop_cli.base.options import Spec, normal_name, validate
 from cdrop_cli.objectives.metrics import METRICS
 from cdrop_cli.recipe.files import RecipeFile
+from cdrop_cli.recipe.functions import written_out
 from cdrop_cli.recipe.grid import Grid
 from cdrop_cli.recipe.overrides import Document, Overrides, as_mapping, with_value
 from cdrop_cli.recipe.schema import MAX_RUNS, ReportSection, Settings, SweepSection
@@ -104,9 +105,12 @@ def _with_values(document: Document, values: Overrides) -> Document:
 
 def _from_here(key: str, value: Any) -> Any:
     """A path on the command line starts at the working folder, not at the recipe."""
-    if key == "dataset" and isinstance(value, dict) and "path" in value:
-        return {**value, "path": _from_here("dataset.path", value["path"])}
-    return str(Path(str(value)).expanduser().absolute()) if key == "dataset.path" and value else value
+    if key == "function" and value is not None:
+        value = written_out(value)
+    if key in ("dataset", "function") and isinstance(value, dict) and "path" in value:
+        return {**value, "path": _from_here(f"{key}.path", value["path"])}
+    is_path = key in ("dataset.path", "function.path")
+    return str(Path(str(value)).expanduser().absolute()) if is_path and value else value
 
 
 def _tuned(schedule: Spec, tuning: dict[str, Any], registry: Registry) -> Spec:

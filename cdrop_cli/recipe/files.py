@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cdrop_cli.base.errors import InputError, unknown
 from cdrop_cli.base.options import normal_name
+from cdrop_cli.recipe.functions import written_out
 from cdrop_cli.recipe.overrides import Document
 from cdrop_cli.recipe.yaml_reader import MAX_BYTES, read_yaml
 
@@ -16,6 +17,11 @@ class RecipeFile:
     document: Document
     source: str = ""
     """As the user named it."""
+
+    def __post_init__(self) -> None:
+        """Once, so that a callable is packed as it is now, however many sweeps are made of this recipe."""
+        if self.document.get("function") is not None:
+            object.__setattr__(self, "document", {**self.document, "function": written_out(self.document["function"])})
 
 
 def shipped() -> dict[str, Path]:
@@ -48,5 +54,5 @@ def read_recipe(recipe: str | Path) -> RecipeFile:
         raise InputError(f"{path}: {error}") from None
     if not isinstance(document, dict):
         found = "is empty" if document is None else "is a list" if isinstance(document, list) else "has no keys"
-        raise InputError(f"{path} {found}; a recipe needs at least `dataset:` and `model:`")
+        raise InputError(f"{path} {found}; a recipe needs at least `dataset:` and `model:`, or `function:`")
     return RecipeFile(path.stem, path.absolute().parent, document, str(recipe))

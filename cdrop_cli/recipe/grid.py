@@ -103,16 +103,22 @@ class Grid:
         return [*names.items(), *pins.items(), *options.items()]
 
 
+def _is_within(outer: str, key: str) -> bool:
+    return covers(outer, key) or (outer.startswith("function.options") and key.startswith(f"{outer}."))
+
+
 def apart_from(settings: Mapping[str, Any], keys: Iterable[str], derived: Iterable[str]) -> dict[str, Any]:
     """A row's settings without those that change when these keys do. `derived` are those that follow from its model."""
     moved = [key.removesuffix(".name") for key in keys]
     if any(covers("dataset", key) for key in moved):
         moved.append("dataset.content")
-    if any(covers("model", key) for key in moved):
+    if any(key in ("function", "function.path") for key in moved):
+        moved = [*(key for key in moved if key != "function"), "function.name", "function.source"]
+    if any(covers("model", key) or covers("function", key) for key in moved):
         moved += derived
     if "model" in moved:  # another model has other groups
         moved.append("retain")
-    return {key: value for key, value in settings.items() if not any(covers(outer, key) for outer in moved)}
+    return {key: value for key, value in settings.items() if not any(_is_within(outer, key) for outer in moved)}
 
 
 def grid_name(recipe: str, axes: Sequence[str], settings: Mapping[str, Any], derived: Iterable[str]) -> str:

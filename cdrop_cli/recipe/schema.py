@@ -3,10 +3,11 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, JsonValue, model_validator
 
 from cdrop_cli.base.durations import MAX_STEPS, Duration, PositiveDuration
 from cdrop_cli.base.options import Section, Spec
+from cdrop_cli.registry.parcels import Parcel
 
 MAX_RUNS = 10_000
 MAX_FOLDS = 100
@@ -86,6 +87,32 @@ class Data(Section):
     @property
     def folds(self) -> int:
         return self.sampling.folds or 1
+
+
+NO_DATA = Data(source=Spec(name="function"), sampling=Sampling())
+"""Stands in the settings of a function, whose data is its own."""
+
+
+class FunctionSection(Section):
+    path: str | None = None
+    name: str = "run"
+    better: Literal["higher", "lower"] = "higher"
+    options: dict[str, JsonValue] = Field({})
+
+
+class Function(FunctionSection):
+    """A user's own training: in the file at `path`, or handed over from Python as a `parcel`."""
+
+    parcel: InstanceOf[Parcel] | None = Field(default=None, exclude=True)
+
+    def flat_options(self) -> dict[str, Any]:
+        return _dotted(self.options, "function.options")
+
+
+def _dotted(value: Any, key: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        return {key: value}
+    return {dotted: leaf for inner, item in value.items() for dotted, leaf in _dotted(item, f"{key}.{inner}").items()}
 
 
 class Optimizer(Section):
@@ -181,6 +208,13 @@ class Settings(Loose):
     schedule: Spec
     optimizer: Sgd | RmsProp | Adam | AdamW
     train: Train
+    function: Function | None = None
+    """With one, only `retain`, `schedule` and `train.seed` also apply, and the other sections are stand-ins."""
+
+    @property
+    def drops(self) -> bool:
+        """Whether a function's run can drop anything, as far as its settings tell."""
+        return self.schedule.name != "none" and not ("*" in self.retain and min(self.retain.values()) == 1)
 
     @model_validator(mode="after")
     def _images_to_augment(self) -> Self:
@@ -191,12 +225,20 @@ class Settings(Loose):
     def document(self) -> dict[str, Any]:
         """These settings as a recipe would give them, with every default filled in."""
         plain = self.model_dump(mode="json")
+        function, schedule = plain.pop("function"), {"name": self.schedule.name, **self.schedule.options}
+        if function:
+            return {
+                "function": function,
+                "retain": plain["retain"],
+                "schedule": schedule,
+                "train": {"seed": self.train.seed},
+            }
         folder = {"path": self.dataset.folder} if self.dataset.folder else {}
         source = {"name": self.dataset.source.name, **self.dataset.source.options, **folder}
         return plain | {
             "dataset": source | plain["dataset"]["sampling"],
             "model": {"name": self.model.name, **self.model.options},
-            "schedule": {"name": self.schedule.name, **self.schedule.options},
+            "schedule": schedule,
         }
 
     def flat(self) -> dict[str, Any]:
@@ -208,5 +250,8 @@ class Settings(Loose):
                 if isinstance(value, dict)
                 else {section: value}
             )
+        if self.function:
+            del flat["function.path"], flat["function.options"]
+            flat |= self.function.flat_options()
         incidental = ("schedule.", "train.seed", "train.checkpoint_seconds", *(f"dataset.{key}" for key in PATHS))
         return {key: value for key, value in flat.items() if value is not None and not key.startswith(incidental)}

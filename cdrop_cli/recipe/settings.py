@@ -5,8 +5,9 @@ from typing import Any
 
 from cdrop_cli.base.errors import InputError, unknown
 from cdrop_cli.base.options import Spec, normal_name, validate
+from cdrop_cli.recipe.functions import read_function, refuse_engine_keys
 from cdrop_cli.recipe.overrides import DEFAULT_NAMES, Document, as_mapping
-from cdrop_cli.recipe.schema import OPTIMIZERS, PATHS, Data, Loose, Sampling, Settings, Train
+from cdrop_cli.recipe.schema import NO_DATA, OPTIMIZERS, PATHS, Data, Loose, Sampling, Settings, Train
 from cdrop_cli.registry.discovery import Registry
 
 SECTIONS = (*Settings.model_fields, "sweep", "report")
@@ -42,10 +43,12 @@ def _read_data(value: object, folder: Path, registry: Registry) -> Data:
 
 
 def read_settings(document: Document, folder: Path, registry: Registry) -> Settings:
-    """Validate every section. A relative `dataset.path` starts at `folder`."""
+    """Validate every section. A relative `dataset.path` or `function.path` starts at `folder`."""
     for key in document:
         if key not in SECTIONS:
             raise InputError(unknown("key", key, SECTIONS))
+    if is_function := document.get("function") is not None:
+        refuse_engine_keys(document)
     loose = validate(Loose, {key: document[key] for key in Loose.model_fields if document.get(key) is not None}, "")
     optimizer, options = name_and_options("optimizer", document.get("optimizer"))
     if optimizer not in OPTIMIZERS:
@@ -56,7 +59,11 @@ def read_settings(document: Document, folder: Path, registry: Registry) -> Setti
         "optimizer": validate(OPTIMIZERS[optimizer], {"name": optimizer, **options}, "optimizer"),
         "train": validate(Train, as_mapping("train", document.get("train")), "train"),
         "schedule": read_schedule(document.get("schedule"), registry),
-        "dataset": _read_data(document.get("dataset"), folder, registry),
-        "model": registry.check("model", *name_and_options("model", document.get("model"))),  # last: it loads torch
     }
+    if is_function:
+        parts |= {"function": read_function(document["function"], folder), "dataset": NO_DATA, "model": NO_DATA.source}
+    else:
+        parts["dataset"] = _read_data(document.get("dataset"), folder, registry)
+        # Last, because it loads torch.
+        parts["model"] = registry.check("model", *name_and_options("model", document.get("model")))
     return validate(Settings, parts, "")

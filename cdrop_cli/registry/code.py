@@ -61,6 +61,11 @@ class PluginCode:
     def is_edited(self) -> bool:
         return any(_stamp(path) != stamp for path, stamp in list(self.stamps.items()))
 
+    @property
+    def read_on_import(self) -> list[tuple[str, str]]:
+        """The name and digest of each file that it has read once and remembers."""
+        return sorted((path.name, held) for path, held in self._held.items())
+
     def _watch(self, paths: Iterable[Path]) -> None:
         self.stamps |= {path: _stamp(path) for path in paths if path not in self.stamps}
 

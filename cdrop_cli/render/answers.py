@@ -145,7 +145,8 @@ def _summary(answers: Sequence[Answer], names: Names) -> str:
     if findings and (uses := Counter(answer.schedule for answer in answers if answer.schedule)):
         sentences.append(f"Use {listed([f'{names[label]} in {count}' for label, count in uses.most_common()])}.")
     if not any(answer.row.data.val for answer in answers) and len({answer.row.content for answer in answers}) == 1:
-        sentences.append("Choosing among the settings takes a validation split; set dataset.val_size.")
+        remedy = "split; set dataset.val_size" if answers[0].row.record.maker == "engine" else "score, `val`"
+        sentences.append(f"Choosing among the settings takes a validation {remedy}.")
     return " ".join(sentences)
 
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from cdrop_cli.analysis.blocks import grouped
 from cdrop_cli.analysis.intervals import sampling_margin
-from cdrop_cli.analysis.rows import Row, schedules_of
+from cdrop_cli.analysis.rows import Row, StoredRun, in_order, schedules_of
 from cdrop_cli.render.labels import (
     NO_SCHEDULED_DROPOUT,
     counted,
@@ -19,6 +19,7 @@ from cdrop_cli.render.labels import (
     with_unit,
 )
 from cdrop_cli.render.table import Table
+from cdrop_cli.store.records import TRACEBACK
 
 IMBALANCED = 1.5
 """The largest class over the smallest, from which accuracy alone can mislead."""
@@ -49,6 +50,21 @@ def _about_the_data(alike: Sequence[Row]) -> Iterator[str]:
         yield f"{data.note}."
 
 
+def _failure(run: StoredRun) -> str:
+    where = f" (traceback in {path})" if (path := run.folder / TRACEBACK).exists() else ""
+    return f"Failed: {run.record.result.error}{where}"
+
+
+def _about_the_schedules(rows: Sequence[Row]) -> Iterator[str]:
+    """As functions followed them."""
+    arms = [arm for row in rows if row.record.maker == "function" for arm in row.arms.values()]
+    for alike in grouped((arm for arm in arms if arm.lapse), lambda arm: arm.lapse)[:_MOST_REASONS]:
+        yield f"No verdict on {listed(in_order(arm.label for arm in alike))}: {alike[0].lapse}."
+    ramped = [run.record for arm in arms if not arm.lapse and len(set(arm.role.strengths)) > 1 for run in arm.done]
+    if short := {record.id for record in ramped if 2 * record.result.steps < record.total_steps}:
+        yield f"{counted(len(short), 'run')} ended before half of total_steps, and so of the schedule."
+
+
 def caveats(rows: Sequence[Row]) -> list[str]:
     notes = [
         f'{model_title(row)} keeps randomness that no schedule reaches, under "{NO_SCHEDULED_DROPOUT}" too: '
@@ -63,8 +79,9 @@ def caveats(rows: Sequence[Row]) -> list[str]:
     if lost := Counter(run.trouble for run in runs if run.trouble):
         counts = ", ".join(f"{count:,} {trouble}" for trouble, count in lost.items())
         notes.append(f"Of {counted(len(runs), 'run')}: {counts}. They are left out of the means.")
-    reasons = list(dict.fromkeys(run.record.result.error for run in runs if run.status == "failed"))
-    notes += [f"Failed: {reason}" for reason in reasons[:_MOST_REASONS]]
+    failures = grouped((run for run in runs if run.status == "failed"), lambda run: run.record.result.error)
+    notes += [_failure(alike[0]) for alike in failures[:_MOST_REASONS]]
+    notes += _about_the_schedules(rows)
     return list(dict.fromkeys([*notes, *(f"Left out: {run.damage}." for run in runs if run.damage)]))
 
 

@@ -118,7 +118,7 @@ class Report:
     def results(self) -> list[Table]:
         pivoted = {row for block in self._pivots for row in block.rows}
         others = [row for row in self.rows if row not in pivoted]
-        sharing = grouped(others, lambda row: (is_table_one(row), row.data.score, *self.metrics[row]))
+        sharing = grouped(others, lambda row: (is_table_one(row), row.record.maker, row.data.score, *self.metrics[row]))
         tables = [self._row_table(rows, metric) for rows in sharing for metric in self.metrics[rows[0]]]
         for block, title in zip(self._pivots, block_titles([block.rows for block in self._pivots]), strict=True):
             tables += [self._pivot_table(block, metric, title) for metric in self.metrics[block.rows[0]]]

@@ -22,10 +22,15 @@ _TITLES = {
     "cnn2": "CNN-2",
 }
 _SIZE_RULES = {"n": "n", "n-theta": "nθ̄"}
-_DIGESTS = ("dataset.content", "model.source")
+_DIGESTS = ("dataset.content", "model.source", "function.source", "function.files")
 
 
 def dataset_title(row: Row) -> str:
+    """Of a function, its file. Of scores made elsewhere, theirs, unless a column names the data."""
+    if row.record.maker == "function":
+        return PurePath(row.record.settings["function"]["path"] or "Python").name
+    if row.record.maker == "elsewhere":
+        return value_label(row.settings.get("dataset.name", row.record.settings["file"]))
     name = row.settings["dataset.name"]
     if name in ("folder", "npz", "table", "text"):
         return PurePath(row.record.settings["dataset"]["path"]).name
@@ -33,7 +38,8 @@ def dataset_title(row: Row) -> str:
 
 
 def model_title(row: Row) -> str:
-    return _TITLES.get(row.settings["model.name"], row.settings["model.name"])
+    name = value_label(row.settings.get("model.name", row.settings.get("function.name", "")))
+    return _TITLES.get(name, name) if row.record.maker == "engine" else name
 
 
 def schedule_names(rows: Sequence[Row]) -> dict[str, str]:
@@ -123,7 +129,7 @@ def data_titles(rows: Sequence[Row]) -> dict[Row, str]:
 def title_parts(rows: Sequence[Row]) -> dict[Row, list[str]]:
     """For each row, as few words as will tell it from the others."""
     configuration = _configuration_parts(rows, with_size_rule=False)
-    parts = {row: [dataset_title(row), model_title(row), *configuration[row]] for row in rows}
+    parts = {row: [*filter(None, [dataset_title(row), model_title(row)]), *configuration[row]] for row in rows}
     common = set.intersection(*map(set, parts.values())) if len(rows) > 1 else set()
     return {row: [part for part in own if part not in common] for row, own in parts.items()}
 

@@ -26,6 +26,11 @@ from cdrop_cli.render.table import BEST_MARK, Best, Table
 
 Names = Mapping[str, str]
 _MOST_COLUMNS = 6
+_NAMING = {
+    "engine": ("Dataset", "Model", "Settings"),
+    "function": ("From", "Function", "Settings"),
+    "elsewhere": ("From", "Model", "Settings"),
+}
 
 
 class Means:
@@ -42,7 +47,7 @@ class Means:
         if interval and (found := level(arm, self.metric)):
             text += f" ±{number(found.margin, decimals)}"
             (self._crossed if found.limit else self._seeds_only).append(arm)
-        if self.metric == "peak-val" and arm.done:
+        if self.metric == "peak-val" and arm.done and arm.done[0].record.maker == "engine":
             curves = [run.record.result.curves for run in arm.done]
             text += f"\nepoch {median(each.step[each.best(arm.score)] / each.steps_per_epoch for each in curves):.4g}"
         return text
@@ -68,12 +73,16 @@ def _title(metric: str, rows: Sequence[Row]) -> str:
     score, shown = rows[0].data.score, METRICS[metric]
     unit = f", in {score.unit}" if score.unit not in ("", "%") else ""
     direction = " (lower is better)" if shown.split and score.lower_is_better else ""
-    title = f"{metric}: {shown.meaning(score)}{unit if shown.quantity == 'score' else ''}{direction}; {seeds}"
+    meaning = shown.meaning(score)
+    if rows[0].record.maker != "engine" and shown.split:
+        meaning = f"the {'test' if shown.split == 'test' else 'validation'} score as given"
+    title = f"{metric}: {meaning}{unit if shown.quantity == 'score' else ''}{direction}; {seeds}"
     return f"{title}, {counted_range(folds, 'fold')}" if max(folds) > 1 else title
 
 
 def _best_of(row: Row, metric: str) -> str | None:
-    return best_on_validation(row.arms, metric) if len(row.arms) > 1 else None
+    rivals = {label: arm for label, arm in row.arms.items() if not arm.lapse}
+    return best_on_validation(rivals, metric) if len(rivals) > 1 else None
 
 
 def _best_notes(body: Sequence[Sequence[str]], metric: str, among: str = "") -> list[str]:
@@ -83,13 +92,14 @@ def _best_notes(body: Sequence[Sequence[str]], metric: str, among: str = "") -> 
 
 def plain_table(rows: Sequence[Row], metric: str, published: bool, names: Names) -> Table:
     labels, configuration, means = schedules_of(rows), configurations(rows), Means(metric)
-    lead = ["Dataset", "Model", "Settings"] if any(configuration.values()) else ["Dataset", "Model"]
+    naming = {row: [dataset_title(row), model_title(row), configuration[row]] for row in rows}
+    filled = [place for place in range(3) if any(own[place] for own in naming.values())]
+    lead = [_NAMING[rows[0].record.maker][place] for place in filled]
     body = []
     for row in rows:
         best = _best_of(row, metric)
         cells = {label: _cell(means.text(arm), arm, label == best) for label, arm in row.arms.items()}
-        naming = [dataset_title(row), model_title(row), configuration[row]][: len(lead)]
-        body.append([*naming, *(cells.get(label, "") for label in labels)])
+        body.append([*(naming[row][place] for place in filled), *(cells.get(label, "") for label in labels)])
     notes = means.notes()
     if notes and len(labels) > 1:
         notes.append("Differences are paired, so they can be clear where these intervals overlap.")

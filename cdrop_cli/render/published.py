@@ -19,7 +19,11 @@ def _studies() -> dict[str, Any]:
 def is_table_one(row: Row) -> bool:
     """Whether a row comes from the demo or from a recipe for the paper, rather than one that only has its name."""
     is_the_papers = "rows" in _studies().get(row.recipe, {}) or row.recipe in ("double-mnist-switch", "quickstart")
-    return is_the_papers and not {"dataset.name", "model.name"} & row.role.departures.keys()
+    return (
+        is_the_papers
+        and row.record.maker == "engine"
+        and not {"dataset.name", "model.name"} & row.role.departures.keys()
+    )
 
 
 def published_line(row: Row) -> dict[str, str]:

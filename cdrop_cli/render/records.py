@@ -95,7 +95,7 @@ def to_json(report: Report) -> str:
             "copies": row.data.copies,
             "unscheduled": row.role.unscheduled,
             "classes": row.data.classes,
-            "majority": row.majority if row.data.score.grain else None,
+            "majority": row.majority if row.data.score.grain and row.data.classes else None,
             "test_sampling_error": sampling_margin([row]),
             "arms": [
                 _summary(report, row, arm, metric)
@@ -162,7 +162,7 @@ def to_csv(report: Report) -> str:
             for label, arm in row.arms.items()
         ]
     header = list(dict.fromkeys(key for line in lines for key in line))
-    decimals = max((row.data.score.stored_decimals for row in report.rows), default=0)
+    decimals = max((arm.score.stored_decimals for row in report.rows for arm in row.arms.values()), default=0)
     cells = [
         [round(value, decimals) if isinstance(value := line.get(key), float) else value for key in header]
         for line in lines

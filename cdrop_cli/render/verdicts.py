@@ -22,6 +22,15 @@ from cdrop_cli.render.labels import (
 from cdrop_cli.render.layouts import Means, Names
 from cdrop_cli.render.table import Table
 
+_WHY_SEEDS_ONLY = {
+    "engine": "runs of format 1 have no score for each test example, so their intervals are too narrow. "
+    "The same sweep trains new runs beside them.",
+    "function": "with one test score a run, the verdict holds for this test set, and may not for new data. "
+    "Return a score for each test example, the same ones in every run, to cover both.",
+    "elsewhere": "with one test score a run, the verdict holds for the test data behind these scores, "
+    "and may not for new data.",
+}
+
 
 def outcome_text(comparison: Comparison) -> str:
     outcome = comparison.outcome
@@ -41,7 +50,9 @@ def _numbers(comparison: Comparison) -> list[str]:
     mean, low, high = (number(found.mean + side * found.margin, score.decimals, signed=True) for side in (0, -1, 1))
     if comparison.outcome == Finding.tie:
         size = found.detectable(comparison.among)
-        detectable = "nothing" if 0 < score.grain <= size else f"±{number(size, score.decimals)}"
+        detectable = f"±{number(size, score.decimals)}"
+        if 0 < (whole_range := comparison.pairing.row.data.score.grain) <= size:
+            detectable = f"over ±{whole_range:g}"
     p = f"{comparison.p:.3f}" if comparison.p >= 0.001 else "<0.001"
     return [mean, f"{low} to {high}", p, detectable, limit_text(comparison)]
 
@@ -139,12 +150,8 @@ def _method(judged: Sequence[Comparison]) -> list[str]:
     if crossed:
         examples = examples_name(each.pairing.arm.score for each in crossed)
         notes.append(f"Intervals cover seeds and {examples}. More of what limits one would narrow it most.")
-    if len(crossed) < len(judged):
-        notes.append(
-            "Seeds only: runs of format 1 have no score for each test example, so their intervals are too narrow. "
-            "The same sweep trains new runs beside them."
-        )
-    return notes
+    makers = dict.fromkeys(each.pairing.row.record.maker for each in judged if each not in crossed)
+    return [*notes, *(f"Seeds only: {_WHY_SEEDS_ONLY[maker]}" for maker in makers)]
 
 
 def chosen_cell(choice: Choice) -> str:

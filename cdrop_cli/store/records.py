@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from cdrop_cli.base.options import Spec
@@ -12,6 +14,15 @@ from cdrop_cli.objectives.score import Score
 from cdrop_cli.store.documents import FORMAT
 
 Status = Literal["done", "partial", "diverged", "failed"]
+Maker = Literal["engine", "function", "elsewhere"]
+TRACEBACK = "traceback.txt"
+"""In the folder of a run whose function raised."""
+_SAMPLES = 201
+
+
+def sampled(strength: NDArray[np.floating]) -> list[float]:
+    """s(t) at evenly spaced steps, as it is stored."""
+    return strength[np.linspace(0, len(strength) - 1, _SAMPLES).astype(int)].astype(float).round(4).tolist()
 
 
 class DataFacts(BaseModel):
@@ -54,6 +65,32 @@ class DataFacts(BaseModel):
     takes_vectors: bool = False
     """Its examples are rows of numbers: a table's, or those of an N×D array."""
 
+    @classmethod
+    def unseen(cls, fingerprint: str, lower_is_better: bool, unit: str = "") -> "DataFacts":
+        """Of data that cdrop never sees: a function's, or that behind scores made elsewhere."""
+        score = Score(
+            name="score",
+            unit=unit,
+            difference_unit="points" if unit == "%" else unit,
+            lower_is_better=lower_is_better,
+            decimals=4,
+            grain=0,
+            example="example",
+            loss="loss",
+        )
+        return cls(
+            fingerprint=fingerprint,
+            score=score,
+            classes=[],
+            image_shape=(0, 0, 0),
+            input_shape=(),
+            train=0,
+            val=0,
+            test=0,
+            imbalance=1,
+            majority=0,
+        )
+
 
 class Placement(BaseModel):
     """How a run is computed. Resuming keeps to it, because it decides how sums are rounded."""
@@ -70,6 +107,17 @@ class Execution(BaseModel):
     stacked: bool = False
     captured: bool = False
     compiled: bool = False
+
+
+class Course(BaseModel):
+    """What a function made of its schedule. Reports put this in the place of what its roles assumed."""
+
+    total_steps: int = 0
+    strengths: list[float] = []
+    mean_strength: float = 0.0
+    unscheduled: list[str] = []
+    lapse: str | None = None
+    """Why the run says nothing about its schedule, if the function did not follow it."""
 
 
 class Result(BaseModel):
@@ -90,6 +138,9 @@ class Result(BaseModel):
     curves: Curves = Curves()
     weights_curves: Curves | None = None
     """Of the training that gave the weights, if that came after the run had finished."""
+    logged: dict[str, dict[int, float]] = {}
+    """What a function gave `trial.log`, by name and step. Its `curves` hold only what it returned."""
+    course: Course | None = None
 
 
 class Record(BaseModel):
@@ -98,6 +149,7 @@ class Record(BaseModel):
     format: int = Field(default=FORMAT, exclude=True)
     """Of the file that it was read from, whose first line holds it."""
     id: str
+    maker: Maker = "engine"
     seed: int
     total_steps: int
     settings: dict[str, Any]

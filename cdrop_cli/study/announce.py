@@ -25,6 +25,8 @@ def _in_both_vocabularies(runs: Sequence[Run]) -> str:
         for key, kept in role.settings.items():
             if key.startswith("retain."):
                 groups[key.removeprefix("retain.")].add(kept)
+    if not groups and any(run.settings.function and run.settings.drops for run in runs):
+        return "At full strength: the rates that the function's model is built with."
     if not groups:
         return "No dropout: every layer keeps 100%, drops 0%."
     parts = [f"{group} keeps {_span(kept)}, drops {_span(1 - each for each in kept)}" for group, kept in groups.items()]
@@ -39,11 +41,12 @@ def announce(runs: Sequence[Run], packs: Sequence[PackPlan], ledger: Ledger, mac
         log.info("Nothing to train: %s already in %s.", which, ledger.out)
         return
     log.info("%s", _in_both_vocabularies(runs))
-    precisions = " and ".join(sorted({pack.precision for pack in packs}))
+    precisions = " and ".join(sorted({pack.precision for pack in packs if not pack.runs[0].settings.function}))
     if "bf16" in precisions and not machine.native_bf16:
         log.warning("This device has no native bf16, so train.precision: bf16 is far slower than fp32.")
     count = "1 run to train" if wanted == 1 else f"{wanted:,} runs to train"
     if stored:
         count += f" ({stored:,} more already stored)"
     at_once = min(wanted, sum(len(pack.runs) for pack in packs[: width(packs, machine) * company(packs, machine)]))
-    log.info("%s, on %s in %s%s.", count, machine.kind, precisions, f", {at_once} at a time" if wanted > 1 else "")
+    where = f"{machine.kind} in {precisions}" if precisions else machine.kind
+    log.info("%s, on %s%s.", count, where, f", {at_once} at a time" if wanted > 1 else "")

@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from cdrop_cli.base.atomic import write_atomically
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.engine.machine import Machine
 from cdrop_cli.store.checkpoints import checkpoints
 from cdrop_cli.store.documents import Damaged
 from cdrop_cli.store.folder import RunFolder, store_lock
-from cdrop_cli.store.records import Record, Result
+from cdrop_cli.store.records import TRACEBACK, Record, Result
 from cdrop_cli.study.packing import PackPlan, plan_packs
 from cdrop_cli.study.runs import Outcome, Run
 
@@ -23,6 +24,7 @@ class Ledger:
     def __init__(self, out: Path, keep_weights: bool) -> None:
         self.out, self.keep_weights = out, keep_weights
         self.wanted: set[str] = set()
+        self._failures_told: set[str | None] = set()
 
     def folder(self, run: Run) -> RunFolder:
         return RunFolder(self.out / run.id)
@@ -140,4 +142,18 @@ class Ledger:
 
     def _write(self, run: Run, pack: PackPlan, outcome: Outcome) -> None:
         record = run.record().model_copy(update={"placement": pack.placement, "result": outcome.result})
+        record.data = outcome.data or record.data
+        if course := outcome.result.course:
+            record.total_steps = course.total_steps
+        self._keep_traceback(run, outcome)
         self.folder(run).write(record, outcome.weights, outcome.scores)
+
+    def _keep_traceback(self, run: Run, outcome: Outcome) -> None:
+        path = self.folder(run).path / TRACEBACK
+        if outcome.traceback is None:
+            path.unlink(missing_ok=True)
+            return
+        write_atomically(path, outcome.traceback.encode(errors="backslashreplace"))
+        if outcome.result.error not in self._failures_told:
+            self._failures_told.add(outcome.result.error)
+            log.warning("A run failed: %s (traceback in %s)", outcome.result.error, path)

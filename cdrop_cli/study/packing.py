@@ -19,6 +19,8 @@ _MOST_SIDE_BY_SIDE = 8
 # Packs share a GPU until they have a lane for each of its queues, or their steps touch this many values.
 _MOST_LANES = 32
 _FULL_LOAD = 100_000_000
+_FUNCTION_SECONDS = 60.0
+"""Nothing tells how long a function takes. This is enough to be worth a process."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class PackPlan:
 
     @property
     def placement(self) -> Placement:
-        return Placement(pack=self.id, kind=self.kind, threads=self.threads, precision=self.precision)
+        precision = "the function's own" if self.runs[0].settings.function else self.precision
+        return Placement(pack=self.id, kind=self.kind, threads=self.threads, precision=precision)
 
     @property
     def memory(self) -> int:
@@ -64,6 +67,8 @@ class PackPlan:
     def rough_seconds(self) -> float:
         """A guess at its time on one core, good enough to weigh packs against each other."""
         run = self.runs[0]
+        if run.settings.function:
+            return _FUNCTION_SECONDS
         found, batch = run.network.survey, run.settings.train.batch_size
         example = found.parameters * 2e-11 + found.activations * (5e-9 if found.convolutional else 1e-9)
         examples = run.horizon.steps * (batch + (run.data.test + run.data.val) / run.eval_every / 3)

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from cdrop_cli.base.digests import digest
 from cdrop_cli.base.durations import MAX_STEPS, Horizon
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.base.options import Spec
-from cdrop_cli.data.prepare import Splits, partition
+from cdrop_cli.data.prepare import Partition, Splits, partition
 from cdrop_cli.dropout.schedules import tabulate
 from cdrop_cli.engine.machine import Machine
 from cdrop_cli.objectives.objective import Objective
@@ -23,9 +24,10 @@ from cdrop_cli.objectives.tables import VectorInputs
 from cdrop_cli.recipe.departures import departures_from
 from cdrop_cli.recipe.expand import Request
 from cdrop_cli.recipe.grid import grid_name
-from cdrop_cli.recipe.schema import Data, Settings
+from cdrop_cli.recipe.schema import NO_DATA, Data, Settings
 from cdrop_cli.registry.discovery import Registry
-from cdrop_cli.store.records import DataFacts, Role
+from cdrop_cli.store.records import DataFacts, Role, sampled
+from cdrop_cli.study.functions import FunctionResolver
 from cdrop_cli.study.memory import require_room
 from cdrop_cli.study.networks import Network, examine
 from cdrop_cli.study.runs import Run
@@ -95,7 +97,8 @@ class Resolver:
 
     def __init__(self, registry: Registry, data_folder: Path | None, machine: Machine) -> None:
         self._registry, self._machine = registry, machine
-        self.splits = lru_cache(maxsize=1)(lambda data: partition(data, data_folder, registry))
+        self._partition = lru_cache(maxsize=1)(lambda data: partition(data, data_folder, registry))
+        self._functions = FunctionResolver(registry)
         self._facts = cache(self._read)
         self._objectives: dict[str, Objective] = {}
         self._network = cache(self._examine)
@@ -103,18 +106,25 @@ class Resolver:
         self._departures = cache(lambda recipe: departures_from(recipe, registry))
         self._warn_once = cache(log.warning)
 
+    def splits(self, data: Data) -> Partition | None:
+        """None for a function, whose data is its own."""
+        return None if data == NO_DATA else self._partition(data)
+
     def resolve(self, requests: Sequence[Request]) -> list[Run]:
         """The distinct runs of these requests, each with all of its roles."""
         runs: dict[str, Run] = {}
         now = time.time_ns()
         for index, request in enumerate(requests):
             try:
-                self._add(request, (now, index), runs)
+                function, order = request.settings.function, (now, index)
+                own = self._functions.runs(request, function, order) if function else list(self._runs(request, order))
             except InputError as error:
                 raise InputError(f"{request.recipe.name}: {error}") from None
+            for run in own:
+                runs.setdefault(run.id, replace(run, roles=[])).roles.extend(run.roles)
         return list(runs.values())
 
-    def _add(self, request: Request, order: tuple[int, int], runs: dict[str, Run]) -> None:
+    def _runs(self, request: Request, order: tuple[int, int]) -> Iterator[Run]:
         settings = request.settings
         folds = self._facts(settings.dataset, settings.normalize)
         self._objectives[folds[0].fingerprint].check(settings.augment, settings.train.label_smoothing)
@@ -152,7 +162,7 @@ class Resolver:
             cell=request.cell,
             schedule=request.label,
             curve=curve,
-            strengths=strength[np.linspace(0, len(strength) - 1, 201).astype(int)].astype(float).round(4).tolist(),
+            strengths=sampled(strength),
             mean_strength=float(strength.mean(dtype=np.float64)),
             unscheduled=asked.not_covered,
             metrics=list(request.metrics),
@@ -165,7 +175,7 @@ class Resolver:
             for seed in request.seeds:
                 run = Run(digest(identity, seed), seed, settings, network, data, horizon, every, strength, shape)
                 require_room(run.memory, self._machine, settings.model.name)
-                runs.setdefault(run.id, run).roles.append(role)
+                yield replace(run, roles=[role])
 
     def _tabulate(self, schedule: Spec, horizon: Horizon) -> tuple[NDArray[np.float32], str]:
         function = self._registry.make("schedule", schedule)
@@ -176,7 +186,7 @@ class Resolver:
         """Of each fold."""
         facts = []
         for fold in range(data.folds):
-            splits = self.splits(data).cut(fold)
+            splits = self._partition(data).cut(fold)
             self._objectives[splits.fingerprint] = splits.objective
             facts.append(_facts(splits, fold, data.folds, normalize))
         return facts

@@ -78,7 +78,7 @@ def _compile(orders: Sequence[Order], environment: Environment, device: str) -> 
     for _, of_one_pack in groupby(orders, lambda order: order.plan.id):
         own = list(of_one_pack)
         with settled_on(torch.device(device), own[0].plan.threads):
-            pack = assemble(own[0].plan, *environment.enter(own[0].plan.runs[0]), device)
+            pack = assemble(own[0].plan, *environment.materials(own[0].plan.runs[0]), device)
             for order in own:
                 order.path.parent.mkdir(parents=True, exist_ok=True)
                 with FileLock(order.path.with_suffix(".lock")):  # another worker may be at it

@@ -11,6 +11,8 @@ from cdrop_cli.data.prepare import Partition, Splits, partition
 from cdrop_cli.models.loaded import loaded_digest
 from cdrop_cli.recipe.schema import Data
 from cdrop_cli.registry.discovery import Registry, load_registry
+from cdrop_cli.registry.functions import Loaded
+from cdrop_cli.study.functions import load, named_files
 from cdrop_cli.study.runs import Run
 
 _last: dict[Data, Partition] = {}
@@ -20,10 +22,11 @@ def _release() -> str:
     return f"{__version__} (code {source_digest('cdrop_cli')[:8]})"
 
 
-def remember(divided: Partition) -> None:
+def remember(divided: Partition | None) -> None:
     """Keep one data set for the next pack in this process."""
     _last.clear()
-    _last[divided.data] = divided
+    if divided:
+        _last[divided.data] = divided
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,30 @@ class Environment:
     def here(cls, registry: Registry, data_folder: Path | None) -> "Environment":
         return cls(_release(), registry.files, data_folder and data_folder.absolute())
 
-    def enter(self, run: Run) -> tuple[Registry, Splits]:
-        """This process's registry and data for a run, if they are what the run was planned with."""
+    def enter(self, run: Run) -> None:
+        """Refuse a run unless this process has all that it was planned with."""
+        if run.settings.function:
+            self.registry()
+            self.function(run)
+        else:
+            self.materials(run)
+
+    def registry(self) -> Registry:
         if _release() != self.release:
             raise InputError(f"it has cdrop {_release()}, but this command has {self.release}")
-        registry = load_registry(file for file in self.plugin_files if file.exists())
+        return load_registry(file for file in self.plugin_files if file.exists())
+
+    def function(self, run: Run) -> Loaded:
+        function = run.settings.function
+        assert function
+        loaded = load(function)
+        if (loaded.source, named_files(function)) != (run.network.source, run.network.loaded):
+            raise InputError(f"function {function.name} or its files are not as they were when this command began")
+        return loaded
+
+    def materials(self, run: Run) -> tuple[Registry, Splits]:
+        """This process's registry and data for a run of the engine, if they are what the run was planned with."""
+        registry = self.registry()
         model = run.network.spec.name
         if registry.find("model", model).source != run.network.source:
             raise InputError(f"its plugin for model {model} has different code")

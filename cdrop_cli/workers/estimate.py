@@ -29,7 +29,7 @@ def _seconds_each(work: Callable[[], object], wait: Callable[[], object]) -> flo
 
 def _time_pack(plan: PackPlan, environment: Environment, device: str) -> float:
     run = plan.runs[0]
-    registry, splits = environment.enter(run)
+    registry, splits = environment.materials(run)
     sample = splits.test[np.arange(min(_SAMPLE_EXAMPLES, len(splits.test)))]
     capture(pack := assemble(plan, registry, replace(splits, test=sample, val=sample[np.arange(0)]), device))
     lanes = pack.lanes
@@ -39,8 +39,10 @@ def _time_pack(plan: PackPlan, environment: Environment, device: str) -> float:
     return len(lanes) * (run.horizon.steps * step + examples * example)
 
 
-def estimate_seconds(packs: Sequence[PackPlan], environment: Environment, device: str, width: int) -> float:
-    """The time until the last of `width` workers is done, if every pack starts at step 0."""
+def estimate_seconds(packs: Sequence[PackPlan], environment: Environment, device: str, width: int) -> float | None:
+    """The time until the last of `width` workers is done, if every pack starts at step 0. None for a function."""
+    if any(pack.runs[0].settings.function for pack in packs):
+        return None
     timed: dict[tuple[str, int], float] = {}
     busy = [0.0] * width
     for pack in packs:

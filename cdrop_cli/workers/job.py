@@ -1,6 +1,5 @@
 """`train_job`: the one function that every core, GPU and cluster worker runs."""
 
-import platform
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -13,13 +12,12 @@ import numpy as np
 import torch
 from safetensors.torch import save
 
-from cdrop_cli import __version__
 from cdrop_cli.engine.fast.speeding import capture, spread
 from cdrop_cli.engine.machine import device_name, settled_on
 from cdrop_cli.store.records import Execution, Result, Status
 from cdrop_cli.store.scores import ExampleScores
 from cdrop_cli.study.packing import PackPlan
-from cdrop_cli.study.runs import Outcome
+from cdrop_cli.study.runs import Outcome, versions
 from cdrop_cli.workers.assembly import assemble
 from cdrop_cli.workers.compiling import Compilation
 from cdrop_cli.workers.environment import Environment
@@ -38,10 +36,14 @@ class Event(NamedTuple):
     step: int = 0
     text: str = ""
     """A note, or what goes on beside the training."""
-    latest: Sequence[float] | None = None
+    latest: Sequence[float | None] | None = None
     """Loss and score at the last evaluation."""
     evaluations: Sequence[Evaluation] = ()
     """Those made since the last `evaluated` event. A resumed run sends its earlier ones again."""
+    steps: int = 0
+    """How many a function has said that it will take."""
+    retain: float | None = None
+    """The lowest θ in a function's model."""
 
 
 class Link(Protocol):
@@ -71,7 +73,7 @@ class _Underway:
 
     def __init__(self, job: Job, plan: PackPlan, device: str, link: Link) -> None:
         self.plan, self._name, self._link = plan, plan.id, link
-        registry, self._splits = job.environment.enter(plan.runs[0])
+        registry, self._splits = job.environment.materials(plan.runs[0])
         self.pack = assemble(plan, registry, self._splits, device, job.keep_weights)
         self._wanted = {run.id: index for index, run in enumerate(plan.runs) if run.id in job.wanted}
         self.saver = Saver({index: job.out / run_id for run_id, index in self._wanted.items()}, self.pack)
@@ -141,7 +143,7 @@ class _Underway:
             error=f"the loss was not finite by step {diverged_at:,}" if diverged_at else None,
             seconds=round(self.saver.seconds, 2),
             device=device_name(pack.training.device),
-            versions={"cdrop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
+            versions=versions(),
             execution=Execution(stacked=lane.stacked, captured=lane.routine.captured, compiled=lane.routine.compiled),
             curves=lane.history.curves(row),
         )
@@ -156,6 +158,10 @@ class _Underway:
 def train_job(job: Job, device: str, link: Link) -> dict[str, Outcome]:
     """Train until the end or until told to stop, resuming from checkpoints. Returns the wanted runs' outcomes."""
     with settled_on(torch.device(device), job.plans[0].threads), ExitStack() as cleanup:
+        if job.plans[0].runs[0].settings.function:
+            from cdrop_cli.workers.trials.runner import run_trial  # which imports this module
+
+            return run_trial(job, torch.device(device), link)
         everyone = [_Underway(job, plan, device, link) for plan in job.plans]
         for each in everyone:
             cleanup.callback(each.pack.wait)  # its memory must not be reused while a stream still writes to it

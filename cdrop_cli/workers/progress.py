@@ -17,14 +17,27 @@ class Progress:
     runs: int
     step: int
     steps: int
-    """This and what follows describe the pack that has been training for longest."""
-    retain: tuple[float, float]
+    """This and what follows describe the pack that has been training for longest. 0 if its function has not said."""
+    retain: tuple[float, float] | None
     """The lowest and highest θ among its runs, in each run's most strongly dropped layer."""
     score: Score
-    latest: Sequence[float] | None
+    latest: Sequence[float | None] | None
     """Its mean loss and score."""
     activity: str
     """What goes on beside the training, if anything."""
+
+
+def _steps(pack: PackPlan, event: Event) -> int:
+    return event.steps if pack.runs[0].settings.function else pack.runs[0].horizon.steps
+
+
+def _retain(pack: PackPlan, event: Event) -> tuple[float, float] | None:
+    if pack.runs[0].settings.function:
+        return None if event.retain is None else (event.retain, event.retain)
+    retains = [
+        retain_at(min(run.network.targets.values(), default=1), float(run.strength[event.step])) for run in pack.runs
+    ]
+    return min(retains), max(retains)
 
 
 class Tracker:
@@ -40,24 +53,20 @@ class Tracker:
     def advance(self, pack: PackPlan, event: Event) -> None:
         self._flying[pack.id] = pack, event
         partly = sum(
-            self._cost.get(run.id, 0) * last.step / run.horizon.steps
+            self._cost.get(run.id, 0) * min(1, last.step / steps)
             for flying, last in self._flying.values()
+            if (steps := _steps(flying, last))
             for run in flying.runs
         )
         pack, event = next(iter(self._flying.values()))
-        retains = [
-            retain_at(min(run.network.targets.values(), default=1), float(run.strength[event.step]))
-            for run in pack.runs
-        ]
-        fraction, steps = (self._spent + partly) / self._total, pack.runs[0].horizon.steps
         self._show(
             Progress(
-                fraction,
+                (self._spent + partly) / self._total,
                 self._runs - len(self._cost),
                 self._runs,
                 event.step,
-                steps,
-                (min(retains), max(retains)),
+                _steps(pack, event),
+                _retain(pack, event),
                 pack.runs[0].data.score,
                 event.latest,
                 event.text,

@@ -1,0 +1,90 @@
+"""Runs of a user's function. Its data, model and length are its own, and show only once it has run."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdrop_cli.base.digests import digest, file_digest
+from cdrop_cli.base.durations import Horizon
+from cdrop_cli.base.options import Spec
+from cdrop_cli.dropout.schedules import tabulate
+from cdrop_cli.engine.survey import Survey
+from cdrop_cli.models.build import seeded
+from cdrop_cli.models.task import Task
+from cdrop_cli.recipe.expand import Request
+from cdrop_cli.recipe.grid import grid_name
+from cdrop_cli.recipe.schema import Function
+from cdrop_cli.registry.discovery import Registry
+from cdrop_cli.registry.functions import Loaded, load_function
+from cdrop_cli.store.records import DataFacts, Role, sampled
+from cdrop_cli.study.networks import Network
+from cdrop_cli.study.runs import Run
+
+REVISION = 1
+"""Part of these runs' identities. Raise it when a change to what a trial does changes results."""
+_NOMINAL = Horizon(10_000, 100)
+"""Stands for a run's length until its function has said what that is."""
+_UNSEEN = Survey(calls=(), parameters=0, activations=0, convolutional=False, needs_host=True, channels_last=False)
+"""A model that needs the host has a pack and a device to itself."""
+
+
+def load(function: Function) -> Loaded:
+    if function.parcel:
+        return function.parcel.open()
+    with seeded(0):  # what its file draws on import, such as a split, is then the same for every run
+        return load_function(Path(str(function.path)), function.name)
+
+
+def named_files(function: Function) -> str | None:
+    """A digest of the files that its options name."""
+    texts = (value for value in function.flat_options().values() if isinstance(value, str))
+    digests = [file_digest(Path(text)) for text in texts if os.path.isfile(text)]  # noqa: PTH113, any text may come
+    return digest(digests) if digests else None
+
+
+class FunctionResolver:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._source = cache(lambda function: function.parcel.source if function.parcel else load(function).source)
+        self._files = cache(named_files)
+        self._strength = cache(self._tabulate)
+
+    def _tabulate(self, schedule: Spec) -> NDArray[np.float32]:
+        made = self._registry.make("schedule", schedule)
+        return tabulate(made, schedule.name, _NOMINAL, _NOMINAL.steps).astype(np.float32)
+
+    def runs(self, request: Request, function: Function, order: tuple[int, int]) -> list[Run]:
+        """One for each seed, with this request's role."""
+        settings = request.settings
+        source, files = self._source(function.model_copy(update={"options": {}})), self._files(function)
+        strength = self._strength(settings.schedule)
+        curve = digest(settings.schedule.model_dump(), self._registry.find("schedule", settings.schedule.name).source)
+        dropout = [curve, list(settings.retain.items())] if settings.drops else None
+        identity = digest("function", REVISION, source, files, function.model_dump(exclude={"path"}), dropout)
+
+        row = settings.flat() | {axis: value for axis, value in request.cell.items() if axis.startswith("schedule.")}
+        row |= {"function.source": source} | ({"function.files": files} if files else {})
+        derived = ["function.files"]
+        role = Role(
+            recipe=request.recipe.name,
+            settings=row,
+            derived=derived,
+            grid=grid_name(request.recipe.name, list(request.cell), row, derived),
+            cell=request.cell,
+            schedule=request.label,
+            curve=curve,
+            strengths=sampled(strength),
+            mean_strength=float(strength.mean(dtype=np.float64)),
+            metrics=list(request.metrics),
+            departures={},
+            order=order,
+        )
+        network = Network(Spec(name=function.name), source, files, Task((), 0), _UNSEEN, {}, {}, [])
+        data = DataFacts.unseen(source, lower_is_better=function.better == "lower")
+        return [
+            Run(digest(identity, seed), seed, settings, network, data, _NOMINAL, 1, strength, source, [role])
+            for seed in request.seeds
+        ]

@@ -1,0 +1,77 @@
+"""Calling a user's function for one run."""
+
+import copy
+import sys
+import time
+import traceback
+from contextlib import redirect_stdout
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from cdrop_cli.base.errors import describe
+from cdrop_cli.dropout.scheduler import Assignment
+from cdrop_cli.dropout.schedules import none
+from cdrop_cli.engine.machine import device_name
+from cdrop_cli.models.build import seeded
+from cdrop_cli.objectives.metrics import Curves
+from cdrop_cli.store.records import DataFacts, Result
+from cdrop_cli.store.scores import ExampleScores
+from cdrop_cli.study.runs import Outcome, versions
+from cdrop_cli.workers.job import Event, Job, Link
+from cdrop_cli.workers.trials.following import Follower, Interrupted
+from cdrop_cli.workers.trials.returned import Returned, read_returned
+from cdrop_cli.workers.trials.trial import Trial
+
+
+def run_trial(job: Job, device: torch.device, link: Link) -> dict[str, Outcome]:
+    """Whatever the function raises or returns is this run's outcome, and no other's."""
+    (plan,) = job.plans
+    (run,) = plan.runs
+    settings, follower = run.settings, Follower(run.id, plan.id, link, job.live_curves)
+    assert settings.function
+    # Seeding also keeps a worker's other threads waiting, which would share the generators. Stdout is the report's.
+    with seeded(run.seed), redirect_stdout(sys.stderr), register_optimizer_step_post_hook(follower.on_update):
+        torch.manual_seed(run.seed)  # for GPUs too
+        registry = job.environment.registry()
+        name = registry.label(settings.schedule)
+        schedule = registry.make("schedule", settings.schedule) if settings.drops else none()
+        call = job.environment.function(run).call
+        assignment = Assignment(name, schedule, settings.retain, settings.drops, follower.on_schedule)
+        trial = Trial(run.seed, copy.deepcopy(settings.function.options), device, assignment, follower.on_log)
+        began = time.monotonic()
+        try:
+            follower.report()
+            returned = read_returned(call(trial))
+        except (Exception, SystemExit, Interrupted) as error:
+            if follower.was_stopped or link.stopping():  # its data loader's processes may have got the signal too
+                return {run.id: Outcome(Result())}
+            failure = Result(status="failed", steps=follower.steps, error=describe(error))
+            return {run.id: Outcome(failure, traceback=traceback.format_exc())}
+    follower.report()
+    result = Result(
+        steps=follower.steps,
+        seconds=round(time.monotonic() - began, 2),
+        device=device_name(device),
+        versions=versions(),
+        logged=follower.logged,
+        course=follower.course(assignment),
+    )
+    if result.course and result.course.lapse:
+        link.send(Event("note", plan.id, text=f"There will be no verdict on {name}: {result.course.lapse}."))
+    return {run.id: _outcome(result, run.data, returned, follower.weights() if job.keep_weights else None)}
+
+
+def _outcome(result: Result, unseen: DataFacts, returned: Returned, weights: bytes | None) -> Outcome:
+    if split := returned.not_finite:
+        result.status, result.error = "diverged", f"the function's {split} score is not finite"
+        return Outcome(result)
+    test, val = returned.test, returned.val
+    result.status = "done"
+    result.curves = Curves(step=[result.steps], test=[fmean(test)], val=[] if val is None else [fmean(val)])
+    score = unseen.score.model_copy(update={"grain": returned.grain})
+    data = unseen.model_copy(update={"score": score, "val": 0 if val is None else len(val), "test": len(test)})
+    scores = ExampleScores(np.arange(len(test), dtype=np.int32), test.astype(np.float32)) if len(test) > 1 else None
+    return Outcome(result, scores, weights, data)
