@@ -1,8 +1,8 @@
 """What a data set factory returns, and the one form that the rest of cdrop sees."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -46,6 +46,24 @@ class Dataset:
     """A published set keeps its protocol: copies stay where they fall, and 8-bit pixels are never stretched."""
     objective: "Objective | None" = None
     """A loss and score of the data set's own. Inputs and labels are then any arrays, and reach it as they are."""
+
+    @classmethod
+    def of_splits(
+        cls, inputs: Mapping[str, Array], labels: Mapping[str, Array], groups: Mapping[str, Array], **others: Any
+    ) -> Self:
+        """From arrays by split: `train` and, where the data have them, `val` and `test`."""
+        return cls(
+            inputs["train"],
+            labels["train"],
+            test_images=inputs.get("test"),
+            test_labels=labels.get("test"),
+            val_images=inputs.get("val"),
+            val_labels=labels.get("val"),
+            groups=groups.get("train"),
+            val_groups=groups.get("val"),
+            test_groups=groups.get("test"),
+            **others,
+        )
 
     @property
     def example(self) -> str:

@@ -40,21 +40,10 @@ def _dataset(splits: dict[str, Files], shape: Shape, group: str | None = None) -
         log.info("%s groups; %s is in '%s'.", f"{len(set(groups)):,}", below[0], groups[0])
     images = read_images(paths, shape)
 
-    def part(values: Array | Sequence[int] | Sequence[str] | None, split: str) -> Array | None:
-        return None if values is None or split not in places else np.asarray(values[places[split]])
+    def by_split(values: Array | Sequence[int] | Sequence[str]) -> dict[str, Array]:
+        return {split: np.asarray(values[place]) for split, place in places.items()}
 
-    return Dataset(
-        images[places["train"]],
-        np.array(labels[places["train"]]),
-        classes,
-        test_images=part(images, "test"),
-        test_labels=part(labels, "test"),
-        val_images=part(images, "val"),
-        val_labels=part(labels, "val"),
-        groups=part(groups, "train"),
-        val_groups=part(groups, "val"),
-        test_groups=part(groups, "test"),
-    )
+    return Dataset.of_splits(by_split(images), by_split(labels), by_split(groups) if groups else {}, classes=classes)
 
 
 def folder(

@@ -136,18 +136,7 @@ def _dataset(arrays: dict[str, Array], group: str | None, task: TaskKind | None)
         labels = {split: _quantities(arrays[key], key) for split, key in y.items()}
     else:
         names, labels = _classes(arrays, y)
-    return Dataset(
-        images["train"],
-        labels["train"],
-        names,
-        test_images=images.get("test"),
-        test_labels=labels.get("test"),
-        val_images=images.get("val"),
-        val_labels=labels.get("val"),
-        groups=groups.get("train"),
-        val_groups=groups.get("val"),
-        test_groups=groups.get("test"),
-    )
+    return Dataset.of_splits(images, labels, groups, classes=names)
 
 
 @contextmanager

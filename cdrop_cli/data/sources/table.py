@@ -123,18 +123,12 @@ def table(
     )
     inputs = dict(zip(sheets, np.split(cells, np.cumsum([len(kept) for kept in rows.values()])[:-1]), strict=True))
     unlabelled = sum(map(len, sheets.values())) - len(cells)
-    return TableDataset(
-        inputs["train"],
-        targets["train"],
-        classes,
-        test_images=inputs.get("test"),
-        test_labels=targets.get("test"),
+    return TableDataset.of_splits(
+        inputs,
+        targets,
+        groups,
+        classes=classes,
         note=f"rows without a value for '{target}' were left out: {unlabelled:,}" if unlabelled else None,
-        val_images=inputs.get("val"),
-        val_labels=targets.get("val"),
-        groups=groups.get("train"),
-        val_groups=groups.get("val"),
-        test_groups=groups.get("test"),
         slots=slots,
         categorical=frozenset(map(first.find, categorical)),
     )
