@@ -14,7 +14,7 @@ class InputError(ValueError):
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is not a `what`, offering the nearest name or else all of them."""
     names, typed = list(known), str(name)[:80]
-    if nearest := get_close_matches(typed.lower(), names, n=1):
+    if nearest := get_close_matches(typed.lower(), names, n=1, cutoff=0.65):
         return f"unknown {what} {typed!r}; did you mean {nearest[0]!r}?"
     return f"unknown {what} {typed!r}; " + (f"choose from {', '.join(names[:30])}" if names else "there are none")
 

@@ -2,12 +2,13 @@
 
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, create_model, field_validator
 
+from cdrop_cli.base import hints
 from cdrop_cli.base.errors import InputError, unknown
 
 
@@ -57,6 +58,11 @@ def normal_name(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
+def unknown_key(section: str, name: str, value: object, known: Collection[str]) -> str:
+    hint = hints.for_unknown_key(section, name, value, known)
+    return f"unknown key {name!r:.80}; {hint}" if hint else unknown("key", name, known)
+
+
 def validate(section: type[SectionT], given: object, where: str, also_known: tuple[str, ...] = ()) -> SectionT:
     """Validate `given`, reporting every fault at once under its dotted key."""
     if not isinstance(given, Mapping):
@@ -69,7 +75,11 @@ def validate(section: type[SectionT], given: object, where: str, also_known: tup
             path = [str(part) for part in error["loc"] if "[" not in str(part)]
             key = ".".join(filter(None, [where, *path]))
             if error["type"] == "extra_forbidden":
-                fault = unknown("key", path[-1], [*section.model_fields, *also_known])
+                fault = unknown_key(
+                    key.rpartition(".")[0], path[-1], error["input"], [*section.model_fields, *also_known]
+                )
+            elif error["type"] == "dict_type":
+                fault = f"expected keys with values, not {error['input']!r:.60}"
             elif error["type"] == "missing":
                 fault = "is required"
             elif error["type"] in ("too_short", "too_long"):
@@ -82,8 +92,13 @@ def validate(section: type[SectionT], given: object, where: str, also_known: tup
                 )
             else:
                 fault = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r:.60}"
+            if hint := hints.for_wrong_value(key, error["input"]):
+                fault += f"; {hint}"
             faults.setdefault(key, fault)
-        raise InputError("; ".join(f"{key}: {fault}" for key, fault in list(faults.items())[:8])) from None
+        named = [
+            f"{key}: {fault}" if key else fault for key, fault in faults.items()
+        ]  # one between sections has no key
+        raise InputError("; ".join(named[:8])) from None
 
 
 @cache

@@ -1,10 +1,15 @@
 """The options that several commands share."""
 
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from cdrop_cli.base.errors import InputError
 
 
 class Format(StrEnum):
@@ -16,7 +21,13 @@ class Format(StrEnum):
     html = "html"
 
 
+def _keep_strays(context: typer.Context, recipe: str) -> str:
+    context.allow_extra_args = True  # so that `refuse_strays` can say what to do with them
+    return recipe
+
+
 RECIPE_HELP = "A YAML file, or the name of a shipped recipe (see `cdrop list recipes`)."
+OneRecipe = Annotated[str, typer.Argument(metavar="RECIPE", help=RECIPE_HELP, callback=_keep_strays)]
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as train.steps=2000. Repeatable."),
@@ -36,3 +47,26 @@ Plugins = Annotated[
 TensorBoard = Annotated[
     Path | None, typer.Option("--tensorboard", metavar="DIR", help="Write live curves there, for TensorBoard.")
 ]
+
+
+def refuse_bare_settings(words: Iterable[str]) -> None:
+    """Where recipes are expected, `train.steps=5` lacks its `--set`."""
+    if bare := [
+        word
+        for word in words
+        if re.match(r"[\w.]+=", word) and not word.endswith((".yaml", ".yml")) and not Path(word).exists()
+    ]:
+        sets = shlex.join(part for word in bare for part in ("--set", word))
+        raise InputError(f"each setting needs its own --set; write {sets}")
+
+
+def refuse_strays(recipe: str, strays: Sequence[str]) -> None:
+    refuse_bare_settings([recipe, *strays])
+    if strays:
+        raise InputError(f"this command takes one recipe, so {strays[0]!r:.80} is one too many")
+
+
+def typed_again(options: Mapping[str, object], plugins: Iterable[Path] | None) -> list[str]:
+    """The words that give these options to a command that is printed for the user. Those that are None are left out."""
+    words = [word for option, value in options.items() if value is not None for word in (option, str(value))]
+    return [*words, *(f"--plugin={file}" for file in plugins or ())]

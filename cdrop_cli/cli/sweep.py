@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from cdrop_cli.cli.console import note
-from cdrop_cli.cli.options import RECIPE_HELP, DataDir, Device, Format, Out, Plugins, Set
+from cdrop_cli.cli.options import (
+    RECIPE_HELP,
+    DataDir,
+    Device,
+    Format,
+    Out,
+    Plugins,
+    Set,
+    refuse_bare_settings,
+    typed_again,
+)
 
 
 def sweep(
@@ -31,6 +41,7 @@ def sweep(
     """
     from cdrop_cli.api import finish_sweep, plan_sweep
 
+    refuse_bare_settings(recipes)
     planned = plan_sweep(
         recipes,
         overrides or (),
@@ -60,8 +71,6 @@ def sweep(
         "--data-dir": data_dir,
         "--device": None if device == "auto" else device,
     }
-    passed_on = [word for option, value in changed.items() if value for word in (option, str(value))]
-    passed_on += [f"--plugin={file}" for file in plugins or ()]
-    for line in winner_advice(report, planned.requests, passed_on):
+    for line in winner_advice(report, planned.requests, typed_again(changed, plugins)):
         (typer.echo if form == Format.table else note)(line)
     exit_if_any_failed(runs)

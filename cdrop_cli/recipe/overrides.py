@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from cdrop_cli.base import hints
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.base.options import normal_name
 from cdrop_cli.recipe.yaml_reader import read_yaml
@@ -37,6 +38,8 @@ def read_override(text: str, flag: str = "--set") -> tuple[str, Any]:
         return key, raw
     if key == "dataset.exclude" and raw != "null" and raw[0] not in "'\"[":
         return key, [pattern.strip() for pattern in raw.split(",")]
+    if second := re.fullmatch(r"([^\s'\"{\[]+?)[,;\s]+([a-z_]+(\.\w+)*=.*)", raw):
+        raise InputError(f"{flag} takes one setting; write {flag} {key}={second[1]:.80} {flag} {second[2]:.80}")
     if (
         re.fullmatch(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*|0,\d+", raw)
         and not key.endswith(("seeds", "betas"))
@@ -64,6 +67,8 @@ def as_mapping(section: str, value: object) -> Document:
 def with_value(document: Document, key: str, value: Any) -> Document:
     """A copy of the document with one key set. A mapping is merged into its section, unless it renames it."""
     section, _, option = key.partition(".")
+    if hint := hints.for_unknown_key("", section, value):
+        raise InputError(f"unknown key {section!r:.80}; {hint}")
     if not option and not isinstance(value, dict) and not (section in NAMED and isinstance(value, str)):
         return {**document, section: value}
     old = as_mapping(section, document.get(section))
