@@ -63,7 +63,10 @@ def _as_csv(predictions: Iterable["Prediction"]) -> str:
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder with weights; `train` prints it.")],
+    run: Annotated[
+        str,
+        typer.Argument(metavar="RECIPE_OR_RUN", help="A recipe, for the model that it kept last, or a run's folder."),
+    ],
     inputs: Annotated[
         list[Path], typer.Argument(metavar="INPUT...", help="Images, tables or arrays, or folders of them.")
     ],
@@ -73,13 +76,16 @@ def predict(
         typer.Option("--format", case_sensitive=False, help="Default: by the suffix of --out, or else text."),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
+    runs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The --out that the recipe was trained with. Default: runs.")
+    ] = None,
     plugins: Plugins = None,
 ) -> None:
-    """Predict with a trained run, for images or for the rows of a table."""
+    """Predict with a kept model, for images or for the rows of a table."""
     from cdrop_cli.study import predicting
 
     if out and out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{out} is an input; name another file with --out")
     form = form or AnswerFormat.__members__.get(out.suffix.lower()[1:] if out else "", AnswerFormat.text)
     write = {AnswerFormat.text: _as_text, AnswerFormat.json: _as_json, AnswerFormat.csv: _as_csv}[form]
-    deliver(write(predicting.predict(run, inputs, top, plugins or ())), out)
+    deliver(write(predicting.predict(run, inputs, top, plugins or (), runs)), out)

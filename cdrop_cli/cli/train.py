@@ -1,16 +1,38 @@
 """`cdrop train`."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
 from cdrop_cli.cli.console import note
-from cdrop_cli.cli.options import RECIPE_HELP, DataDir, Device, Out, Plugins, Set
+from cdrop_cli.cli.options import DataDir, Device, OneRecipe, Out, Plugins, Set, refuse_strays, typed_again
+
+if TYPE_CHECKING:
+    from cdrop_cli.analysis.rows import StoredRun
+
+
+def how_to_use(run: "StoredRun", plugins: list[Path] | None) -> str:
+    """The line that says how to predict with the model that a command has just kept."""
+    from cdrop_cli.store.folder import find_runs
+    from cdrop_cli.study.predicting import input_kind
+
+    name, out = run.roles[0].recipe, run.folder.parent
+    is_a_folder_of_runs = Path(name).is_dir() and any(find_runs(Path(name)))  # which the bare name would mean
+    runs = str(out) if out != Path("runs") or is_a_folder_of_runs else None
+    if kind := input_kind(run.record.data):
+        recipe = f"./{name}" if name.startswith("-") else name
+        words = ["cdrop", "predict", recipe, *typed_again({"--runs": runs}, plugins), kind.upper()]
+        return f"To predict: {shlex.join(words)}"
+    options = {"plugins": [str(file) for file in plugins or ()], "runs": runs}
+    arguments = [repr(name), *(f"{option}={value!r}" for option, value in options.items() if value)]
+    return f"To use it in Python: cdrop_cli.load_model({', '.join(arguments)})"
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help=RECIPE_HELP)],
+    context: typer.Context,
+    recipe: OneRecipe,
     overrides: Set = None,
     out: Out = Path("runs"),
     data_dir: DataDir = None,
@@ -20,6 +42,7 @@ def train(
     """Train one run and keep its weights."""
     from cdrop_cli.api import finish_sweep, plan_sweep
 
+    refuse_strays(recipe, context.args)
     planned = plan_sweep(
         [recipe],
         overrides or (),
@@ -63,4 +86,4 @@ def train(
             f"These are the kept weights' own scores. Reports keep the run's first result ({', '.join(differences)}), "
             "from a training whose sums were rounded differently."
         )
-    typer.echo("\n".join([*caveats([row]), f"Run folder: {run.folder}"]))
+    typer.echo("\n".join([*caveats([row]), how_to_use(run, plugins), f"Run folder: {run.folder}"]))

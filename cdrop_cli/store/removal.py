@@ -38,14 +38,14 @@ def _is_behind_link(path: Path, out: Path) -> bool:
 
 
 def _of_study(study: Study, out: Path) -> Removal:
-    everything, searches = [*study.runs, *study.search_runs], [search.path for search in study.searches]
+    searches = [search.path for search in study.searches]
     linked = [path for path in (*(run.path for run in study.runs), *searches) if _is_behind_link(path, out)]
     runs = [run for run in study.runs if not _is_behind_link(run.path, out)]
     return Removal(
         study.name,
         out,
         doomed=[run for run in runs if len(run.recipes) <= 1],
-        neighbours=everything,
+        neighbours=study.all_runs,
         shared=[run for run in runs if len(run.recipes) > 1],
         searches=[path for path in searches if path not in linked],
         search_runs=[run for run in study.search_runs if not _is_behind_link(run.path, out)],
@@ -66,7 +66,7 @@ def _find(given: str, out: Path) -> Removal:
         if given and path.is_dir() and runs_in(path, depth=0):
             return _of_run(path)
     studies = find_studies(out)
-    return _of_study(studies[study_name(given, studies, out)], out)
+    return _of_study(studies[study_name(given, studies, out, "--out")], out)
 
 
 def _being_trained(removal: Removal) -> InputError:

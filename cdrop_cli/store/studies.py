@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from cdrop_cli.base.atomic import UNFINISHED
@@ -17,6 +19,9 @@ from cdrop_cli.store.records import Record, Role
 from cdrop_cli.store.searches import StoredSearch, find_searches
 
 LOCK = ".lock"
+STATES = ("newer format", "unfinished", "failed", "damaged", "done", "diverged")
+"""A study is in the first of these that one of its runs is in."""
+_RECIPE_SUFFIXES = (".yaml", ".yml")
 _IDENTITY = re.compile(r"[0-9a-f]{16}(-2)?")
 
 
@@ -121,6 +126,29 @@ class Study:
     searches: list[StoredSearch] = field(default_factory=list)
     search_runs: list[FoundRun] = field(default_factory=list)
 
+    @property
+    def all_runs(self) -> list[FoundRun]:
+        return [*self.runs, *self.search_runs]
+
+    @cached_property
+    def statuses(self) -> Counter[str]:
+        """Without its searches' runs, most of which are not meant to finish."""
+        return Counter(run.status for run in self.runs)
+
+    @property
+    def state(self) -> str:
+        if any_training(self.all_runs):
+            return "running"
+        searched = ("done" if each.finished else "unfinished" if each.recipe else "damaged" for each in self.searches)
+        return min([*self.statuses, *searched], key=STATES.index)
+
+    @property
+    def last_used(self) -> float:
+        """When a command last asked for one of its runs, in seconds since 1970."""
+        asked = [role.order[0] / 1e9 for run in self.all_runs for role in run.roles if role.recipe == self.name]
+        folders = [*(run.path for run in self.runs), *(search.path for search in self.searches)]
+        return max(asked or [folder.stat().st_mtime for folder in folders])
+
 
 def find_studies(out: Path) -> dict[str, Study]:
     """By name. Like a sweep, it looks only at the runs that lie directly in `out`."""
@@ -138,14 +166,13 @@ def find_studies(out: Path) -> dict[str, Study]:
     return studies
 
 
-def study_name(given: str, names: Collection[str], out: Path) -> str:
-    """The study that a user means by a recipe's name or by its file."""
+def study_name(given: str, names: Collection[str], out: Path, option: str) -> str:
+    """The study that a user means by a recipe's name or by its file. `option` is the one that gave `out`."""
     path = Path(given)
-    is_file = path.expanduser().is_file() or path.suffix.lower() in (".yaml", ".yml")
+    is_file = path.expanduser().is_file() or path.suffix.lower() in _RECIPE_SUFFIXES
     typed = path.stem if is_file else path.as_posix()
     for name in (given, typed, normal_name(typed)):
         if name in names:
             return name
-    if not names:
-        raise InputError(f"{given} is not a run's folder, and there are no runs in {out}")
-    raise InputError(f"{out}: {unknown('study', typed, names)}")
+    shown = typed if path.suffix.lower() in _RECIPE_SUFFIXES else given
+    raise InputError(f"{unknown('study', shown, names)} (looked in {out}; {option} names another folder)")

@@ -15,7 +15,8 @@ from cdrop_cli.data.sources.npz import vectors_in
 from cdrop_cli.data.sources.pictures import clutter
 from cdrop_cli.data.sources.pictures.images import read_image
 from cdrop_cli.store.records import DataFacts
-from cdrop_cli.study.trained import PathLike, encode, layers_of, open_run
+from cdrop_cli.study.kept import open_run
+from cdrop_cli.study.trained import PathLike, encode, layers_of
 
 _IMAGES_AT_ONCE = 32
 _VALUES_AT_ONCE = 2**22
@@ -67,6 +68,11 @@ def _row_batches(files: Sequence[Path], read: Callable[[Path], Array | Tensor], 
             yield [{"file": str(file), "row": index * size + row + 1} for row in range(len(rows))], rows
 
 
+def input_kind(data: DataFacts) -> str | None:
+    """What `predict` reads for a run on these data, if anything."""
+    return "table" if data.encoding else "array" if data.takes_vectors else "image" if any(data.image_shape) else None
+
+
 def _batches(paths: Sequence[Path], data: DataFacts) -> Iterator[_Batch]:
     width = data.input_shape[0]
     if encoding := data.encoding:
@@ -83,9 +89,11 @@ def _batches(paths: Sequence[Path], data: DataFacts) -> Iterator[_Batch]:
     )
 
 
-def predict(run: PathLike, paths: Sequence[Path], top: int, plugins: Iterable[PathLike] = ()) -> Iterator[Prediction]:
+def predict(
+    run: str, paths: Sequence[Path], top: int, plugins: Iterable[PathLike] = (), runs: Path | None = None
+) -> Iterator[Prediction]:
     """One for each image or row, with the `top` likeliest classes."""
-    folder, record = open_run(run)
+    folder, record = open_run(run, runs)
     batches, classes = _batches(paths, record.data), record.data.classes
     model = nn.Sequential(*layers_of(folder, record, plugins)).eval()
     for origins, inputs in batches:

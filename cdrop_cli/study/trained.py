@@ -21,8 +21,9 @@ from cdrop_cli.models.task import Task
 from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.objectives.tables import OneHot
 from cdrop_cli.registry.discovery import load_registry
-from cdrop_cli.store.folder import RunFolder, find_runs
+from cdrop_cli.store.folder import RunFolder
 from cdrop_cli.store.records import Record
+from cdrop_cli.study.kept import open_run
 
 PathLike = str | os.PathLike[str]
 log = logging.getLogger(__name__)
@@ -72,15 +73,6 @@ def encode(encoding: Encoding, table: Any) -> Tensor:
     return torch.from_numpy(encoding.apply(sheet.cells, len(sheet)))
 
 
-def open_run(run: PathLike) -> tuple[RunFolder, Record]:
-    path = Path(run).expanduser()
-    found = list(find_runs(path)) if path.is_dir() else []
-    if len(found) != 1:
-        holds = f"it holds {len(found):,} runs" if found else "it has no run.json"
-        raise InputError(f"{path} is not one run's folder: {holds}. `cdrop train` prints the folder that it makes")
-    return found[0], found[0].record()
-
-
 def _may_drop_in_eval_mode(model: nn.Module, task: Task) -> bool:
     """`F.dropout(x, 0.5)` does, and so does a layer that is built in `forward`."""
     trial = copy.deepcopy(model).eval()  # a pass may change its buffers
@@ -122,12 +114,17 @@ def layers_of(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) ->
     return layers
 
 
-def load_model(run: PathLike, plugins: Iterable[PathLike] = ()) -> nn.Module:
+def load_model(run: PathLike, plugins: Iterable[PathLike] = (), *, runs: PathLike | None = None) -> nn.Module:
     """A run's model in eval mode. It gives logits, which `.classes` names, or a regression's target, N×1.
 
     It takes N×C×H×W images between 0 and 1, N×D vectors, N×T tokens, or what `.encode` makes of a table.
+
+    Args:
+        run: a run's folder, or a recipe's name or file for the model that it kept last.
+        plugins: the plugin files that the model needs.
+        runs: where a recipe's runs are stored, if not in `runs`.
     """
-    folder, record = open_run(run)
+    folder, record = open_run(os.fspath(run), None if runs is None else Path(runs))
     layers = layers_of(folder, record, plugins)
     if record.data.levels.stretched:
         layers.insert(0, Stretch(record.data.levels))
