@@ -21,13 +21,13 @@ class Format(StrEnum):
     html = "html"
 
 
-def _keep_strays(context: typer.Context, recipe: str) -> str:
+def keep_strays(context: typer.Context, recipe: str) -> str:
     context.allow_extra_args = True  # so that `refuse_strays` can say what to do with them
     return recipe
 
 
 RECIPE_HELP = "A YAML file, or the name of a shipped recipe (see `cdrop list recipes`)."
-OneRecipe = Annotated[str, typer.Argument(metavar="RECIPE", help=RECIPE_HELP, callback=_keep_strays)]
+OneRecipe = Annotated[str, typer.Argument(metavar="RECIPE", help=RECIPE_HELP, callback=keep_strays)]
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as train.steps=2000. Repeatable."),
