@@ -17,7 +17,10 @@ def how_to_use(run: "StoredRun", plugins: list[Path] | None) -> str:
     """The line that says how to predict with the model that a command has just kept."""
     from cdrop_cli.store.folder import find_runs
     from cdrop_cli.study.predicting import input_kind
+    from cdrop_cli.study.trained import loading
 
+    if run.record.maker == "function":
+        return f"To use it in Python: {loading(run.folder)}"
     name, out = run.roles[0].recipe, run.folder.parent
     is_a_folder_of_runs = Path(name).is_dir() and any(find_runs(Path(name)))  # which the bare name would mean
     runs = str(out) if out != Path("runs") or is_a_folder_of_runs else None
@@ -28,6 +31,15 @@ def how_to_use(run: "StoredRun", plugins: list[Path] | None) -> str:
     options = {"plugins": [str(file) for file in plugins or ()], "runs": runs}
     arguments = [repr(name), *(f"{option}={value!r}" for option, value in options.items() if value)]
     return f"To use it in Python: cdrop_cli.load_model({', '.join(arguments)})"
+
+
+def _why_no_weights(run: "StoredRun") -> str:
+    result = run.record.result
+    if result.error:
+        return f"{run.status}: {result.error}"
+    if result.course and result.course.lapse:
+        return f"has no weights: {result.course.lapse}"
+    return "is done, but training it again gave no weights" if run.status == "done" else "has no weights yet"
 
 
 def train(
@@ -63,8 +75,7 @@ def train(
         runs = finish_sweep(planned, show)
     if not runs or runs[0].record.result.weights is None:
         for run in runs:
-            cause = "training it again gave no weights" if run.status == "done" else "it has no weights yet"
-            note(f"error: the run in {run.folder} is {run.status}: {run.record.result.error or cause}")
+            note(f"error: the run in {run.folder} {_why_no_weights(run)}")
         raise typer.Exit(1)
     (run,), (row,) = runs, gather(runs)
     fold = f", the first of {row.data.folds} folds" if row.data.folds > 1 else ""

@@ -67,7 +67,7 @@ def as_mapping(section: str, value: object) -> Document:
 def with_value(document: Document, key: str, value: Any) -> Document:
     """A copy of the document with one key set. A mapping is merged into its section, unless it renames it."""
     section, _, option = key.partition(".")
-    if hint := hints.for_unknown_key("", section, value):
+    if "function" not in document and (hint := hints.for_unknown_key("", section, value)):
         raise InputError(f"unknown key {section!r:.80}; {hint}")
     if not option and not isinstance(value, dict) and not (section in NAMED and isinstance(value, str)):
         return {**document, section: value}

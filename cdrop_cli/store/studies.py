@@ -15,7 +15,7 @@ from cdrop_cli.base.options import normal_name
 from cdrop_cli.store.checkpoints import checkpoints
 from cdrop_cli.store.documents import Damaged, NewerFormat
 from cdrop_cli.store.folder import RECORD, ROLES, SCORES, WEIGHTS, RunFolder, find_runs, store_lock
-from cdrop_cli.store.records import Record, Role
+from cdrop_cli.store.records import TRACEBACK, Record, Role
 from cdrop_cli.store.searches import StoredSearch, find_searches
 
 LOCK = ".lock"
@@ -78,7 +78,7 @@ class FoundRun:
 
     def files(self) -> list[Path]:
         """Those that cdrop wrote. The roles come last, so a removal that is cut short can be repeated."""
-        named = [self.path / name for name in (RECORD, SCORES, WEIGHTS, LOCK)]
+        named = [self.path / name for name in (RECORD, SCORES, WEIGHTS, TRACEBACK, LOCK)]
         files = [*named, *checkpoints(self.path).values(), *self.path.glob(UNFINISHED), self.path / ROLES]
         return [file for file in files if file.is_symlink() or file.is_file()]
 

@@ -59,7 +59,7 @@ def _choose(models: Sequence[_Candidate], name: str) -> tuple[_Candidate, str]:
     """One of them, and why."""
     if len(models) == 1:
         return models[0], "the latest"
-    if len({each.role.settings["dataset.content"] for each in models}) > 1:
+    if len({each.role.settings.get("dataset.content") for each in models}) > 1:
         raise InputError(
             f"the last sweep of {name} kept models for different data, so none is the best; "
             f"train the one that you want, or name a run's folder, such as {models[0].folder.path}"
@@ -67,7 +67,7 @@ def _choose(models: Sequence[_Candidate], name: str) -> tuple[_Candidate, str]:
     fold = min(each.record.data.fold for each in models)  # each fold has a validation split of its own
     models = [each for each in models if each.record.data.fold == fold]
     models.sort(key=lambda each: (each.role.order[1], each.record.seed))
-    if models[0].record.data.val:
+    if all(each.record.data.val for each in models):
         return max(models, key=lambda each: each.validation), f"the best of {len(models):,} on validation"
     usual = (each for each in models if each.role.schedule == DEFAULT_NAMES["schedule"])
     return next(usual, models[0]), f"one of {len(models):,}, which have no validation split to rank them"

@@ -94,9 +94,8 @@ def predict(
 ) -> Iterator[Prediction]:
     """One for each image or row, with the `top` likeliest classes."""
     folder, record = open_run(run, runs)
-    batches, classes = _batches(paths, record.data), record.data.classes
-    model = nn.Sequential(*layers_of(folder, record, plugins)).eval()
-    for origins, inputs in batches:
+    model, classes = nn.Sequential(*layers_of(folder, record, plugins)).eval(), record.data.classes
+    for origins, inputs in _batches(paths, record.data):
         with torch.inference_mode():
             outputs = model(inputs)
         if record.data.target:

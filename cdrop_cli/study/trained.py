@@ -21,7 +21,7 @@ from cdrop_cli.models.task import Task
 from cdrop_cli.objectives.levels import Levels
 from cdrop_cli.objectives.tables import OneHot
 from cdrop_cli.registry.discovery import load_registry
-from cdrop_cli.store.folder import RunFolder
+from cdrop_cli.store.folder import WEIGHTS, RunFolder
 from cdrop_cli.store.records import Record
 from cdrop_cli.study.kept import open_run
 
@@ -85,9 +85,18 @@ def _may_drop_in_eval_mode(model: nn.Module, task: Task) -> bool:
         return not torch.equal(before, torch.get_rng_state())
 
 
+def loading(folder: Path) -> str:
+    """The code that gives a model a run's weights."""
+    return f"model.load_state_dict(safetensors.torch.load_file({str(folder / WEIGHTS)!r}))"
+
+
 def layers_of(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) -> list[nn.Module]:
     """From the inputs of training, with 8-bit images over 255, to logits or to a regression's target."""
     weights, registry = folder.weights(record), load_registry(map(Path, plugins))
+    if record.maker == "function":
+        raise InputError(
+            f"only your function can build this run's model; give it the weights with {loading(folder.path)}"
+        )
     if registry.find("model", record.model.name).source != record.model_source:
         log.warning("The code of model %s has changed since this run was trained.", record.model.name)
     data = record.data

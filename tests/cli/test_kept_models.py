@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 from PIL import Image
+from torch import nn
 
 import cdrop_cli
 from cdrop_cli import InputError, load_model, load_results, run_sweep
@@ -20,6 +22,15 @@ from cdrop_cli import Dropout, hookimpl
 @hookimpl
 def cdrop_models():
     return {"line": lambda task: nn.Sequential(nn.Flatten(), Dropout("fc", 0.9), nn.Linear(64, 10))}
+"""
+FUNCTION = """
+from torch import nn
+
+def run(trial):
+    model = nn.Sequential(nn.Dropout(0.1), nn.Linear(2, 1))
+    nn.init.constant_(model[1].bias, 7)
+    trial.scheduler(model, total_steps=1)
+    return {"test": 1}
 """
 
 
@@ -99,3 +110,14 @@ def test_a_name_without_one_model_says_what_to_do(tiny):
     run_sweep(tiny(), one | {"sweep.grid.dataset.train_size": [100, 200]}, keep_weights=True)
     with pytest.raises(InputError, match="different data"):
         load_model("tiny")
+
+
+def test_a_functions_weights_go_into_the_users_own_model(cdrop):
+    Path("fit.yaml").write_text("function: fit.py")
+    Path("fit.py").write_text(FUNCTION)
+    call = re.search("To use it in Python: (.*)", cdrop("train", "fit.yaml", "--set=schedule=constant").stdout)[1]
+    model = nn.Sequential(nn.Dropout(0.1), nn.Linear(2, 1))
+    eval(call, {"model": model, "safetensors": safetensors})
+    assert model[1].bias.item() == 7 and call in cdrop("predict", "fit", "IMAGE", status=2).stderr
+    cdrop("sweep", "fit.yaml", "--set=sweep.seeds=2", "--set=sweep.schedules=constant", "--keep-weights")
+    assert call in cdrop("predict", "fit", "IMAGE", status=2).stderr
