@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from cdrop_cli.analysis.rows import Arm, Row, StoredRun
-from cdrop_cli.analysis.statistics import Estimate, Noise, Sample, Spread, estimate, spread, wilson_margin
+from cdrop_cli.analysis.statistics import Estimate, Noise, Sample, Spread, clump, estimate, spread, wilson_margin
 from cdrop_cli.objectives.metrics import METRICS
 
 
@@ -40,11 +40,11 @@ def level(arm: Arm, metric: str) -> Estimate | None:
     if split is None:
         is_a_score = METRICS[metric].quantity == "score"
         return estimate(values, arm.score.grain / _size(arm, "test") if is_a_score else 0.0)
-    sample = _sample(list(arm.finished.values()))
-    over = _over_examples([arm], [sample]) if sample else None
+    sample, resolution = _sample(list(arm.finished.values())), arm.score.grain / _size(arm, split)
+    if sample is None or (over := _over_examples([arm], [sample])) is None:
+        return estimate(values, resolution)
     # Scores are stored for one evaluation on test. Examples are taken to vary as much at any other, and on validation.
-    over = over.scaled(_size(arm, "test") / _size(arm, split)) if over else None
-    return estimate(values, arm.score.grain / _size(arm, split), over)
+    return estimate(values, resolution, over.scaled(_size(arm, "test") / _size(arm, split)), clump(sample))
 
 
 def differences(arm: Arm, baseline: Arm, metric: str) -> dict[int, float]:
@@ -83,8 +83,9 @@ def difference(arm: Arm, baseline: Arm) -> Estimate | None:
     ours, theirs = (_sample([each.finished[seed] for seed in paired]) for each in (arm, baseline))
     if ours is None or theirs is None:
         return estimate(values, resolution)
-    over = _over_examples([arm, baseline], _numbered_together(arm, ours, baseline, theirs))
-    return estimate(values, resolution, over) if over else None
+    samples = _numbered_together(arm, ours, baseline, theirs)
+    over = _over_examples([arm, baseline], samples)
+    return estimate(values, resolution, over, clump(*samples)) if over else None
 
 
 def _models(rows: Sequence[Row]) -> list[list[StoredRun]]:

@@ -139,10 +139,31 @@ def spread(ours: Sample, baseline: Sample | None = None) -> Spread | None:
     return Spread(float(bessel @ terms), float(residual), max(1.0, freedom))
 
 
-def estimate(values: Sequence[float], resolution: float = 0.0, over: Spread | None = None) -> Estimate:
+def clump(ours: Sample, baseline: Sample | None = None) -> float:
+    """How many examples may go wrong together, for all that these scores show. 1 where each stands alone.
+
+    A group that is all right, or on which two arms agree, adds nothing to the spread, though the next might fail
+    whole. So this is the size of an example's group, on average, with other groups counted as 0.
+    """
+    if baseline is not None:
+        if np.array_equal(ours.units, baseline.units):
+            return clump(replace(ours, scores=ours.scores - baseline.scores))
+        return max(clump(ours), clump(baseline))
+    _, places, sizes = np.unique(ours.units, return_inverse=True, return_counts=True)
+    if sizes.max() == 1:
+        return 1.0
+    unusual = ours.scores != np.median(ours.scores)
+    uniform = np.mean([np.bincount(places, seed) == 0 for seed in unusual], axis=0)
+    return max(1.0, float(uniform @ np.square(sizes)) / len(places))
+
+
+def estimate(
+    values: Sequence[float], resolution: float = 0.0, over: Spread | None = None, clump: float = 1.0
+) -> Estimate:
     """The mean of one value for each seed. With `over`, its interval covers the choice of examples too.
 
-    Scores that move in steps of `resolution` can agree by chance, which is not a spread of zero.
+    Scores that move in steps of `resolution` can agree by chance, which is not a spread of zero. Over seeds it is
+    at least one such step, and over examples `clump` of them.
     """
     count, mean = len(values), fmean(values)
     seeds = Noise(float(np.var(values, ddof=1)) / count, count - 1)
@@ -151,7 +172,7 @@ def estimate(values: Sequence[float], resolution: float = 0.0, over: Spread | No
     if over is None:
         return Estimate(mean, count, [seeds])
 
-    examples = Noise(max(over.examples, resolution**2), over.freedom)
+    examples = Noise(max(over.examples, (clump * resolution) ** 2), over.freedom)
     residual = Noise(over.residual, seeds.freedom * examples.freedom)
     variance = max(seeds.variance + over.examples - over.residual, seeds.variance, examples.variance)
     doubt = sum(part.variance**2 / part.freedom for part in (seeds, examples, residual))
