@@ -22,8 +22,10 @@ def write_report(report: Report, form: Format, out: Path | None = None) -> None:
         deliver(to_html(report), out)
     elif form in (Format.json, Format.csv):
         deliver((to_json if form == Format.json else to_csv)(report), out)
+    elif form == Format.markdown:
+        deliver(to_markdown(report.tables()), out)
     else:
-        deliver((to_markdown if form == Format.markdown else to_latex)(report.tables()), out)
+        deliver(to_latex(report.tables(), " ".join(sorted({row.recipe for row in report.rows}))), out)
 
 
 def exit_if_any_failed(runs: Sequence[StoredRun]) -> None:

@@ -1,15 +1,24 @@
 """A table of text, before any output format."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 
 from rich.cells import cell_len
 
 BEST_MARK = "*"
+COMMAND = re.compile(r"`((?:cdrop|report) [\w =-]+)`")
+"""As notes and answers name one."""
 
 
 class Best(str):
     """A cell that is best on validation."""
+
+
+def printable(text: str) -> str:
+    """Without control characters, which a terminal would obey and an SVG file cannot hold."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def marked(cell: str) -> str:
@@ -45,6 +54,14 @@ class Table:
     def widths(self) -> list[int]:
         columns = zip(self.header, *self.body, strict=True)
         return [2 + max(cell_len(line) for cell in column for line in marked(cell).split("\n")) for column in columns]
+
+    def stacked(self) -> "Table":
+        """Narrower, with each number's margin or remark on a line of its own."""
+
+        def broken(column: int, cell: str) -> str:
+            return cell if self.is_text(column) else type(cell)(re.sub(r" (?=[±(])", "\n", cell))
+
+        return replace(self, body=[list(starmap(broken, enumerate(line))) for line in self.body])
 
     def fitted(self, width: int) -> list["Table"]:
         """The table in `width` characters: with short headers, then in parts that each repeat the labels."""
