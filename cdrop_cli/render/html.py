@@ -1,9 +1,13 @@
 """A report as one self-contained page."""
 
 from base64 import b64encode
+from html import escape
+from itertools import accumulate
 from pathlib import Path
 
 from jinja2 import Environment
+from matplotlib import rc_context
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from cdrop_cli import __version__
@@ -12,13 +16,29 @@ from cdrop_cli.analysis.rows import Row
 from cdrop_cli.render.canvas import render
 from cdrop_cli.render.caveats import class_tables
 from cdrop_cli.render.compose import Report
-from cdrop_cli.render.figures import differences_figure, results_figure
+from cdrop_cli.render.figures import differences_figure, page_charts, panel_figure
+from cdrop_cli.render.figures.charts import Chart, spread_note
 from cdrop_cli.render.labels import value_label
-from cdrop_cli.render.table import Best, Table
+from cdrop_cli.render.table import COMMAND, Best, Table
+
+_MOST_PANELS = 90
 
 
-def _embedded(figure: Figure | None) -> str | None:
-    return "data:image/svg+xml;base64," + b64encode(render(figure, "svg")).decode() if figure else None
+def embedded(figure: Figure) -> str:
+    """For an image's `src`. Its words stay text, since a browser has fonts for every script."""
+    with rc_context({"svg.fonttype": "none"}):
+        return "data:image/svg+xml;base64," + b64encode(render(figure, "svg")).decode()
+
+
+def _prose(text: str) -> str:
+    """As HTML, with the commands that it names as code."""
+    return COMMAND.sub(r"<code>\1</code>", escape(text, quote=False))
+
+
+def _first(charts: list[Chart]) -> list[Chart]:
+    """As many as are quick to draw."""
+    totals = accumulate(len(chart.panels) for chart in charts)
+    return [chart for chart, total in zip(charts, totals, strict=True) if total <= _MOST_PANELS]
 
 
 def _settings(recipe: str, rows: list[Row]) -> Table:
@@ -37,14 +57,16 @@ def _settings(recipe: str, rows: list[Row]) -> Table:
 
 def to_html(report: Report) -> str:
     recipes = {rows[0].recipe: rows for rows in grouped(report.rows, lambda row: row.recipe)}
-    finished = any(row.has_results for row in report.rows)
+    charts = list(page_charts(report))
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.tests["best"] = lambda cell: isinstance(cell, Best)
+    environment.filters.update(embedded=embedded, alone=panel_figure, hex=to_hex, spread_note=spread_note, prose=_prose)
     return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
         title=", ".join(recipes),
         report=report,
-        differences=_embedded(differences_figure(report.wording)),
-        curves=_embedded(results_figure(report) if finished else None),
+        differences=differences_figure(report.wording),
+        charts=_first(charts),
+        all_charts=len(charts),
         classes=class_tables(report.rows, None),
         settings=[_settings(recipe, rows) for recipe, rows in recipes.items()],
         version=__version__,

@@ -140,7 +140,7 @@ class Plot:
     def figure(self) -> "Figure":
         from matplotlib.figure import Figure
 
-        from cdrop_cli.render.canvas import style
+        from cdrop_cli.render.canvas import along_steps, style
 
         inks = {"white": "black", "magenta": "tab:purple", "yellow": "tab:orange", "bright_red": "tab:pink"}
         inks |= {"bright_green": "tab:olive", "bright_blue": "tab:brown"}
@@ -156,6 +156,7 @@ class Plot:
                     ink = inks.get(colour, f"tab:{colour}")
                     axes.plot(steps, self.values(curve, quantity, steps), color=ink, lw=thickness, label=label)
                     named.add(curve.group)
-                axes.set(xlabel="gradient updates", ylabel=QUANTITIES[quantity][0])
+                axes.set_ylabel(QUANTITIES[quantity][0])
+                along_steps(axes)
             figure.legend(loc="outside upper center", ncols=min(4, len(self.colours)))
         return figure

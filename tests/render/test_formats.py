@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.text import Text
 from rich.console import Console
 
 from cdrop_cli import InputError
@@ -76,7 +77,7 @@ def in_every_format(report):
 
 
 def words_in(figure):
-    return " ".join(text.get_text() for text in figure.findobj(lambda part: hasattr(part, "get_text")))
+    return " ".join(word for text in figure.findobj(Text) for word in text.get_text().split())
 
 
 def test_the_answer_comes_first():
@@ -164,7 +165,7 @@ def test_figures_say_what_their_bands_are():
 
 def test_the_page_needs_nothing_else():
     page = to_html(report_with("none", "constant", "curriculum"))
-    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 2
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 3
     assert all(f"<h2>{part}</h2>" in page for part in ("Results", "Verdict", "Curves", "Settings"))
 
 
@@ -173,15 +174,15 @@ def test_each_kind_of_sweep_gets_its_figure():
         return [axes.get_ylabel() for axes in results_figure(report).axes]
 
     assert y_labels(report_with("none", "constant")) == ["test accuracy (%)"]
-    assert y_labels(report_with("constant", "switch(at=10ep)")) == [
+    assert y_labels(report_with("constant", "switch(at=10ep)", earlier=[50])) == [
         "retain probability θ(t)",
-        "training loss",
+        "training cross-entropy (nats)",
         "test accuracy (%)",
     ]
     lines = compose([run for size in (1, 2, 3) for run in stored("constant", [size, 9], cell={"model.width": size})])
     assert results_figure(lines).axes[0].lines[0].get_ydata().tolist() == [5, 5.5, 6]
-    bars = compose([run for name in "ab" for run in stored("constant", [2, 4], cell={"model.activation": name})])
-    assert [bar.get_height() for bar in results_figure(bars).axes[0].patches] == [3, 3]
+    dots = compose([run for name in "ab" for run in stored("constant", [2, 4], cell={"model.activation": name})])
+    assert [dot.lines[0].get_ydata()[0] for dot in results_figure(dots).axes[0].containers] == [3, 3]
 
 
 def test_published_figures_stand_beside_ours_with_what_differs(cdrop, tmp_path):
