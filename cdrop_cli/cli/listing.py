@@ -53,7 +53,7 @@ def _lines(topic: Topic, registry: "Registry") -> list[list[str]]:
     return [list(line) for line in (offers | {name: f"broken: {why}" for name, why in registry.broken.items()}).items()]
 
 
-def _study_line(study: "Study") -> list[str]:
+def _study_line(study: "Study", out: Path) -> list[str]:
     from rich.filesize import decimal
 
     from cdrop_cli.store.studies import size_of
@@ -66,7 +66,7 @@ def _study_line(study: "Study") -> list[str]:
     models = sum(run.has_weights for run in study.runs)
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(study.last_used))
     kept = f"{models:,} kept" if models else "none"
-    return [study.name, study.state, ", ".join(counts), kept, decimal(size_of(study.all_runs)), when]
+    return [study.name, study.state(out), ", ".join(counts), kept, decimal(size_of(study.all_runs)), when]
 
 
 def _studies_table(out: Path) -> "Table":
@@ -84,7 +84,7 @@ def _studies_table(out: Path) -> "Table":
     if any(len(run.recipes) > 1 for study in studies for run in study.runs):
         notes.insert(0, "A shared run counts towards the size of each of its studies.")
     header = ["Study", "State", "Runs", "Models", "Size", "Last used"]
-    return Table("", header, [_study_line(study) for study in studies], 4, notes)
+    return Table("", header, [_study_line(study, out) for study in studies], 4, notes)
 
 
 def listing(

@@ -31,14 +31,10 @@ def _extent(removal: "Removal") -> str:
 def _remarks(removal: "Removal") -> list[str]:
     from cdrop_cli.render.labels import counted, listed
 
-    def others(runs: "list[set[str]]") -> str:
-        return listed(sorted(set().union(*runs) - {removal.name}))
-
     remarks = []
-    if any(run.recipes - {removal.name} for run in removal.doomed):
-        remarks.append(f"This run belongs to {others([run.recipes for run in removal.doomed])}.")
-    if shared := removal.shared:
-        remarks.append(f"Staying: {counted(len(shared), 'run')} shared with {others([run.recipes for run in shared])}.")
+    if others := {name for run in (*removal.doomed, *removal.shared) for name in run.recipes} - {removal.name}:
+        whose = f"Staying: {counted(len(removal.shared), 'run')} shared with" if removal.shared else "It belongs to"
+        remarks.append(f"{whose} {listed(sorted(others))}.")
     if linked := removal.linked:
         remarks.append(f"Staying: {counted(len(linked), 'folder')} behind a link, such as {linked[0]}.")
     return remarks

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -82,18 +82,23 @@ class FoundRun:
         files = [*named, *checkpoints(self.path).values(), *self.path.glob(UNFINISHED), self.path / ROLES]
         return [file for file in files if file.is_symlink() or file.is_file()]
 
-    def is_held(self) -> bool:
-        """Call this under `store_lock`, or a sweep may find the run taken by the question."""
-        if not _may_be_locked(self.path):
-            return False
-        with self.folder.held() as ours:
-            return not ours
-
 
 def _may_be_locked(folder: Path) -> bool:
     """Trying a lock creates its file, which looking at a folder must not do."""
     lock = folder / LOCK
     return not lock.is_symlink() and os.access(lock, os.W_OK)
+
+
+def _is_held(folder: Path) -> bool:
+    if not _may_be_locked(folder):
+        return False
+    with RunFolder(folder).held() as ours:
+        return not ours
+
+
+def no_claims(out: Path) -> AbstractContextManager[object]:
+    """While it is entered, no sweep enters or claims a run in `out`."""
+    return store_lock(out) if _may_be_locked(out) else nullcontext()
 
 
 def runs_in(folder: Path, depth: int = 1) -> list[FoundRun]:
@@ -107,15 +112,6 @@ def size_of(runs: Iterable[FoundRun]) -> int:
             with suppress(FileNotFoundError):  # a sweep replaces its checkpoints as it goes
                 size += file.lstat().st_size
     return size
-
-
-def any_training(runs: Iterable[FoundRun]) -> bool:
-    for run in runs:
-        if _may_be_locked(run.path) and os.access(run.path.parent, os.W_OK):
-            with store_lock(run.path.parent):
-                if run.is_held():
-                    return True
-    return False
 
 
 @dataclass
@@ -135,10 +131,14 @@ class Study:
         """Without its searches' runs, most of which are not meant to finish."""
         return Counter(run.status for run in self.runs)
 
-    @property
-    def state(self) -> str:
-        if any_training(self.all_runs):
-            return "running"
+    def is_running(self) -> bool:
+        """Ask under `no_claims`, or a sweep may find a run taken by the question. `tune` holds its search's folder."""
+        return any(_is_held(each.path) for each in self.searches) or any(_is_held(run.path) for run in self.all_runs)
+
+    def state(self, out: Path) -> str:
+        with no_claims(out):
+            if self.is_running():
+                return "running"
         searched = ("done" if each.finished else "unfinished" if each.recipe else "damaged" for each in self.searches)
         return min([*self.statuses, *searched], key=STATES.index)
 

@@ -166,8 +166,12 @@ def test_searches_belong_to_their_study(cdrop, studies):
     shown = listed(cdrop)
     assert shown["first"][:2] == ["unfinished", "2 done (1 shared), 1 unfinished search"] and shown["first"][3] != size
     assert shown["third"][:2] == ["done", "1 search"]
-    with RunFolder(own / studies["none"].name).held():
-        cdrop("remove", "first", "--yes", status=2)
+    (own / "between rounds").mkdir()
+    (own / "between rounds/.lock").touch()
+    for held in (own, own / studies["none"].name):
+        with RunFolder(held).held():
+            assert listed(cdrop)["first"][0] == "running"
+            cdrop("remove", "first", "--yes", status=2)
     cdrop("remove", "first", "--yes")
     assert not own.exists() and (other / JOURNAL).exists()
     (other / JOURNAL).write_text("[")
