@@ -11,6 +11,7 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from cdrop_cli.api import load_results as load_results
     from cdrop_cli.api import run_sweep as run_sweep
+    from cdrop_cli.api import run_tune as run_tune
     from cdrop_cli.base.durations import Duration as Duration
     from cdrop_cli.base.durations import Horizon as Horizon
     from cdrop_cli.base.errors import InputError as InputError
@@ -39,6 +40,7 @@ _HOMES = {
     "load_model": "study.trained",
     "load_results": "api",
     "run_sweep": "api",
+    "run_tune": "api",
 }
 __all__ = list(_HOMES)
 

@@ -2,20 +2,25 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cdrop_cli.analysis.rows import StoredRun, gather, load_runs
 from cdrop_cli.base.errors import InputError
+from cdrop_cli.data.starters.naming import is_data, name_for
 from cdrop_cli.recipe.expand import expand
 from cdrop_cli.recipe.files import RecipeFile, read_recipe
-from cdrop_cli.recipe.overrides import Overrides, read_override
+from cdrop_cli.recipe.overrides import Overrides, as_mapping, read_override
+from cdrop_cli.recipe.yaml_reader import read_yaml
 from cdrop_cli.registry.discovery import load_registry
-from cdrop_cli.render.records import flat_records
+from cdrop_cli.render.records import as_document, flat_records
 
 if TYPE_CHECKING:
+    from cdrop_cli.data.sources.targets import TaskKind
+    from cdrop_cli.tuning.tuner import Tuner
     from cdrop_cli.workers.progress import Progress
     from cdrop_cli.workers.sweep import Sweep
 
@@ -87,6 +92,64 @@ def run_sweep(
         options: `out`, `data_dir`, `device`, `keep_weights`, `cluster` and `plugins`, as for `cdrop sweep`.
     """
     return flat_records(gather(finish_sweep(plan_sweep([recipe], overrides, **options))))
+
+
+def _recipe_for(
+    source: Recipe, target: str | None, task: "TaskKind | None", ignore: Sequence[str], features: bool | None
+) -> RecipeFile:
+    """For data, the recipe that `init` would write."""
+    if not isinstance(source, str | os.PathLike) or not is_data(path := Path(source).expanduser()):
+        if target or task or ignore or features is not None:
+            raise InputError("--target, --task, --ignore and --features describe data, and this is a recipe; use --set")
+        return _read(source)
+    from cdrop_cli.data.starters.recipes import write_recipe
+
+    found = path.resolve()
+    text = write_recipe(found, str(found), name_for(found), features, target, task, ignore)
+    return RecipeFile(name_for(found), Path.cwd(), as_mapping("recipe", read_yaml(text.encode())))
+
+
+def plan_tuning(
+    source: Recipe,
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+    *,
+    minutes: float | None = None,
+    runs: int | None = None,
+    target: str | None = None,
+    task: "TaskKind | None" = None,
+    ignore: Sequence[str] = (),
+    features: bool | None = None,
+    out: PathLike = "runs",
+    data_dir: PathLike | None = None,
+    device: str = "auto",
+    keep_weights: bool = False,
+    cluster: str | None = None,
+    plugins: Iterable[PathLike] = (),
+) -> "Tuner":
+    from cdrop_cli.tuning.budget import Budget
+
+    budget, registry = Budget.of(minutes, runs), load_registry(map(Path, plugins))
+    recipe = _recipe_for(source, target, task, ignore, features)
+    from cdrop_cli.tuning.problem import Problem
+    from cdrop_cli.tuning.tuner import Tuner
+    from cdrop_cli.workers.crew import Crew
+    from cdrop_cli.workers.sweep import output_folder
+
+    problem = Problem(recipe, _overrides(overrides), registry)
+    folder, data_folder = output_folder(Path(out)), Path(data_dir).expanduser() if data_dir else None
+    return Tuner(problem, budget, Crew(registry, data_folder, device, cluster), folder, keep_weights)
+
+
+def run_tune(source: Recipe, overrides: Mapping[str, Any] | Iterable[str] = (), **options: Any) -> dict[str, Any]:
+    """Do what `cdrop tune` does, and return its JSON as a dictionary.
+
+    Args:
+        source: the path of some data, or a recipe as for `run_sweep`.
+        options: those of `run_sweep`, and `minutes`, `runs`, `target`, `task`, `ignore` and `features`.
+    """
+    began, tuner = time.monotonic(), plan_tuning(source, overrides, **options)
+    with closing(tuner.crew):
+        return as_document(tuner.run(lambda: nullcontext(lambda progress: None), began))
 
 
 def stored_runs(folders: Sequence[PathLike]) -> tuple[list[StoredRun], list[str]]:

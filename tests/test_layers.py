@@ -19,6 +19,7 @@ LAYERS = [
     "render",
     "study",
     "workers",
+    "tuning",
     "api",
     "cli",
 ]

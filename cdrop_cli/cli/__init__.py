@@ -9,7 +9,7 @@ import typer
 from cdrop_cli import __version__
 from cdrop_cli.base.errors import Stopped
 from cdrop_cli.base.process import claim_process
-from cdrop_cli.cli import init, listing, plot_schedule, predict, remove, report, sweep, train
+from cdrop_cli.cli import init, listing, plot_schedule, predict, remove, report, sweep, train, tune
 from cdrop_cli.cli.console import guarded
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command("tune")(guarded(tune.tune))
 app.command("sweep")(guarded(sweep.sweep))
 app.command("train")(guarded(train.train))
 app.command("report")(guarded(report.report))

@@ -1,7 +1,6 @@
 """`cdrop init`."""
 
 import os
-import re
 import shlex
 from enum import StrEnum
 from pathlib import Path
@@ -18,6 +17,16 @@ class TaskChoice(StrEnum):
     regression = "regression"
 
 
+Features = Annotated[
+    bool | None, typer.Option(help="Use pretrained features. Default: for photos, if timm is installed.")
+]
+Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of a table to predict.")]
+TaskOption = Annotated[
+    TaskChoice | None, typer.Option(case_sensitive=False, help="Default: what the target plainly is.")
+]
+Ignore = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="A column to leave out. May be repeated.")]
+
+
 def init(
     source: Annotated[
         Path,
@@ -27,34 +36,21 @@ def init(
         ),
     ],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME.yaml in this folder.")] = None,
-    features: Annotated[
-        bool | None, typer.Option(help="Use pretrained features. Default: for photos, if timm is installed.")
-    ] = None,
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of a table to predict.")] = None,
-    task: Annotated[
-        TaskChoice | None, typer.Option(case_sensitive=False, help="Default: what the target plainly is.")
-    ] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A column to leave out. May be repeated.")
-    ] = None,
+    features: Features = None,
+    target: Target = None,
+    task: TaskOption = None,
+    ignore: Ignore = None,
 ) -> None:
     """Write a recipe for your data, or copy a shipped one."""
+    from cdrop_cli.data.starters.naming import is_data, name_for
     from cdrop_cli.recipe.files import locate
 
-    is_data = source.exists() and source.suffix.lower() not in (".yaml", ".yml")
-    if not is_data and not source.exists() and (len(source.parts) > 1 or source.suffix) and source.suffix != ".yaml":
-        raise InputError(f"{source} does not exist")
-    found = source.resolve() if is_data else locate(source)
-    name = (
-        re.sub(r"[^\w.-]+", "-", found.name if found.is_dir() else Path(found.name.removesuffix(".gz")).stem).strip(
-            "-."
-        )
-        or "recipe"
-    )
+    found = source.resolve() if is_data(source) else locate(source)
+    name = name_for(found)
     out = out or Path(f"{name}.yaml")
     if out.exists():
         raise InputError(f"{out} exists already; name another file with --out")
-    if is_data:
+    if is_data(source):
         from cdrop_cli.data.starters.recipes import write_recipe
 
         inside = found.is_relative_to(out.resolve().parent)

@@ -44,6 +44,9 @@ Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", metavar="FILE.py", help="Load schedules, models or data sets from a file. Repeatable."),
 ]
+KeepWeights = Annotated[bool, typer.Option("--keep-weights", help="Keep every run's weights.")]
+ClusterAddress = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler: tcp://HOST:PORT.")]
+ResultFormat = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")]
 TensorBoard = Annotated[
     Path | None, typer.Option("--tensorboard", metavar="DIR", help="Write live curves there, for TensorBoard.")
 ]

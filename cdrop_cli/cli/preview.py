@@ -3,8 +3,7 @@
 import typer
 
 from cdrop_cli.cli.console import print_tables
-from cdrop_cli.cli.progress import clock_time
-from cdrop_cli.render.labels import axis_label, counted, value_label
+from cdrop_cli.render.labels import axis_label, clock_time, counted, value_label
 from cdrop_cli.render.table import Table
 from cdrop_cli.study.memory import in_words
 from cdrop_cli.study.runs import Run

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.console import Console
 from rich.live import Live
@@ -13,14 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from cdrop_cli.cli.console import note
-from cdrop_cli.render.labels import number, with_unit
+from cdrop_cli.render.labels import clock_time, number, with_unit
 from cdrop_cli.workers.progress import Progress
 
 LOG_SECONDS = 30.0
-
-
-def clock_time(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
 
 
 class _Wording:

@@ -8,11 +8,14 @@ import typer
 from cdrop_cli.cli.console import note
 from cdrop_cli.cli.options import (
     RECIPE_HELP,
+    ClusterAddress,
     DataDir,
     Device,
     Format,
+    KeepWeights,
     Out,
     Plugins,
+    ResultFormat,
     Set,
     refuse_bare_settings,
     typed_again,
@@ -29,11 +32,9 @@ def sweep(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs, and the memory and time they need.")
     ] = False,
-    keep_weights: Annotated[bool, typer.Option("--keep-weights", help="Keep every run's weights.")] = False,
-    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler: tcp://HOST:PORT.")] = None,
-    form: Annotated[
-        Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
-    ] = Format.table,
+    keep_weights: KeepWeights = False,
+    cluster: ClusterAddress = None,
+    form: ResultFormat = Format.table,
 ) -> None:
     """Train every schedule over many seeds, and compare.
 

@@ -46,7 +46,7 @@ def expand(recipe: RecipeFile, overrides: Overrides, registry: Registry, *, swee
 
 
 def _requests(recipe: RecipeFile, overrides: Overrides, registry: Registry, sweep: bool) -> Iterator[Request]:
-    overrides = [(key, _from_here(key, value)) for key, value in overrides]
+    overrides = _with_paths_from_here(overrides)
     document = _with_values(recipe.document, overrides)
     plan = validate(SweepSection, as_mapping("sweep", document.get("sweep")), "sweep")
     report = validate(ReportSection, as_mapping("report", document.get("report")), "report")
@@ -101,6 +101,14 @@ def _with_values(document: Document, values: Overrides) -> Document:
     for key, value in values:
         document = with_value(document, key, value)
     return document
+
+
+def _with_paths_from_here(overrides: Overrides) -> Overrides:
+    return [(key, _from_here(key, value)) for key, value in overrides]
+
+
+def with_overrides(document: Document, overrides: Overrides) -> Document:
+    return _with_values(document, _with_paths_from_here(overrides))
 
 
 def _from_here(key: str, value: Any) -> Any:

@@ -119,14 +119,19 @@ def _no_answer(answer: Answer) -> str:
     return f"There is no verdict: {'; '.join(obstacles) or 'constant has no result to compare with'}."
 
 
+def findings(answer: Answer, names: Names) -> list[str]:
+    """What test shows."""
+    return list(filter(None, [_does_dropout_help(answer, names), _does_a_schedule_win(answer, names)]))
+
+
 def _sentences(answer: Answer, names: Names) -> str:
     if not any(row.has_results for row in answer.block.rows):
         return "There is no answer: no seed has finished."
     if len(labels := schedules_of(answer.block.rows)) == 1:
         return _of_one_schedule(answer, labels[0], names)
-    findings = list(filter(None, [_does_dropout_help(answer, names), _does_a_schedule_win(answer, names)]))
-    sentences = [*(findings or [_no_answer(answer)]), _what_to_use(answer, names)]
-    if findings and answer.block.axes:
+    found = findings(answer, names)
+    sentences = [*(found or [_no_answer(answer)]), _what_to_use(answer, names)]
+    if found and answer.block.axes:
         sentences.append(f"Each schedule is at its best of {len(answer.block.rows):,} cells, as in `report --tuned`.")
     return " ".join(filter(None, sentences))
 

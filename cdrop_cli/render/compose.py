@@ -136,6 +136,10 @@ class Report:
             notes.append("A seed counts once all of its folds are done; `cdrop train` makes only the first.")
         return [*notes, *caveats(self.rows), *(f"Left out: {fault}." for fault in self.faults)]
 
+    def extended(self, document: dict[str, Any]) -> dict[str, Any]:
+        """Its JSON, with whatever this kind of report adds."""
+        return document
+
     def tables(self, most_classes: int | None = 10) -> list[Table]:
         """Everything, in reading order."""
         return [

@@ -1,6 +1,7 @@
 """Names for rows, cells, schedules and numbers."""
 
 from collections.abc import Collection, Iterable, Sequence
+from datetime import timedelta
 from pathlib import PurePath
 from typing import Any
 
@@ -156,6 +157,10 @@ def number(value: float | None, decimals: int = 2, signed: bool = False) -> str:
     if value is None:
         return "–"
     return f"{round(value, decimals) + 0.0:{'+' if signed else ''},.{decimals}f}"
+
+
+def clock_time(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
 
 
 def with_unit(text: str, unit: str) -> str:

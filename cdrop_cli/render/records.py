@@ -79,7 +79,7 @@ def _choice(choice: Choice) -> dict[str, Any]:
     return names | means | {"mean_strength": choice.arm.role.mean_strength, "at_edge": bool(choice.edges)}
 
 
-def to_json(report: Report) -> str:
+def as_document(report: Report) -> dict[str, Any]:
     runs: dict[tuple[str, str, str, int], dict[str, Any]] = {}
     for row, arm, run in _runs(report.rows):
         result = run.record.result
@@ -128,7 +128,11 @@ def to_json(report: Report) -> str:
         "tuned": list(map(_choice, report.choices)),
         "notes": [note for table in report.tables() for note in table.notes],
     }
-    return json.dumps(document) + "\n"
+    return report.extended(document)
+
+
+def to_json(report: Report) -> str:
+    return json.dumps(as_document(report)) + "\n"
 
 
 def _findings(report: Report) -> dict[tuple[Row, str], dict[str, Any]]:

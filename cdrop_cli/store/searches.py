@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SEARCHES, JOURNAL = ".searches", "search.json"
+UNDER_WAY = "runs"
+"""A search's folder for the runs of its current round, and for those that failed."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What `cdrop tune` shows."""

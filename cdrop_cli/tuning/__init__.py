@@ -1,0 +1,1 @@
+"""`cdrop tune`: searching for the best way to drop, and confirming it."""
