@@ -9,7 +9,7 @@ optimizer: {name: adamw, lr: 2e-3, lr_schedule: cosine, warmup: 5%}
 train: {epochs: 40, batch_size: 128, eval_every: 2ep}
 sweep:
   schedules: [none, constant, anti, curriculum]
-  seeds: 8
+  seeds: 5
   grid:
-    retain.input: [0.5, 0.65, 0.8]
-    retain.fc: [0.5, 0.7, 0.9]
+    retain.input: [0.2, 0.35, 0.5, 0.65, 0.8, 0.9]
+    retain.fc: [0.7, 0.9, 1]

@@ -11,8 +11,8 @@ RUNS = {
     **{"double-mnist": 80, "svhn": 80, "double-mnist-switch": 15},
     **{"emnist-baseline": 300, "emnist-dropout": 108, "emnist-rate": 27, "emnist-width": 24, "emnist-optimizers": 54},
     **{"emnist-optimizer-search": 96, "emnist-batchnorm": 108, "emnist-cnn": 72},
-    **{"quickstart": 32, "cifar10-modern": 20, "cifar10-vit": 40, "tuned-mnist": 288, "mnist-schedules": 80},
-    **{"shakespeare": 12, "shakespeare-small": 12},
+    **{"quickstart": 32, "cifar10-modern": 20, "cifar10-vit": 40, "tuned-mnist": 360, "mnist-schedules": 80},
+    **{"shakespeare": 12, "shakespeare-small": 12, "svhn-pixels": 60, "svhn-pixels-small": 24, "mnist-vit": 20},
 }
 
 
@@ -25,7 +25,7 @@ def data(tmp_path_factory):
 
 
 def test_every_shipped_recipe_is_tested():
-    assert set(shipped()) == set(RUNS) and len(RUNS) == 24
+    assert set(shipped()) == set(RUNS) and len(RUNS) == 27
 
 
 @pytest.mark.parametrize("name", RUNS)
