@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from cdrop_cli.base.errors import InputError
 
 FORMATS = ("png", "svg", "pdf")
+UPDATES = "gradient updates"
 _COLOURS = {
     **{"none": "black", "constant": "tab:blue", "anti": "tab:red", "curriculum": "tab:green"},  # the paper's Figure 3
     **{"poly": "tab:orange", "power": "tab:purple", "switch": "tab:brown", "annealed": "tab:pink"},
@@ -54,8 +55,8 @@ def colours(labels: Iterable[str]) -> dict[str, str]:
     return {label: colour or next(others) for label, colour in own.items()}
 
 
-def along_steps(axes: Axes) -> None:
-    axes.set_xlabel("gradient updates")
+def along_steps(axes: Axes, name: str = UPDATES) -> None:
+    axes.set_xlabel(name)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
     axes.xaxis.set_major_formatter("{x:,.0f}")
 

@@ -46,8 +46,10 @@ def _settings(recipe: str, rows: list[Row]) -> Table:
     for row in rows:
         runs = [run.record for arm in row.arms.values() for run in arm.done]
         sizes = f"{row.data.train:,} training, {row.data.val:,} validation, {row.data.test:,} test"
-        facts = [(f"{row.data.score.example}s", f"{sizes} in the first fold" if row.data.folds > 1 else sizes)]
-        facts += [("steps", f"{row.record.total_steps:,}"), *(("device", str(run.result.device)) for run in runs)]
+        sizes += " in the first fold" if row.data.folds > 1 else ""
+        facts = [(f"{row.data.score.example}s", sizes)] if row.data.train else []
+        facts += [("steps", f"{run.total_steps:,}") for run in runs if run.total_steps]
+        facts += [("device", run.result.device) for run in runs if run.result.device]
         facts += [("precision", run.placement.precision) for run in runs if run.placement]
         facts += [version for run in runs for version in run.result.versions.items()]
         for key, value in [*row.settings.items(), *facts]:

@@ -17,7 +17,7 @@ from rich.text import Text
 from cdrop_cli.render.table import BEST_MARK, COMMAND, Best, Table, printable
 
 _VERDICT_STYLES = {"better": "green", "worse": "red"}
-_LATEX_WIDTH = 86
+_LATEX_WIDTH = 84
 _LATEX_HEIGHT = 40
 """The characters and lines of small type that a page holds."""
 _MOST_FLOATS = 16
@@ -153,6 +153,11 @@ def _latex(text: str) -> str:
     return re.sub(r"(?<![\w}-])-(?=\d)", "$-$", re.sub(r"(?<!\S)''", "``", text)).replace("\n", " ")
 
 
+def _latex_prose(text: str) -> str:
+    pieces = map(_latex, COMMAND.split(text))
+    return "".join(rf"\texttt{{{piece}}}" if index % 2 else piece for index, piece in enumerate(pieces))
+
+
 def _wrapped(cell: str, width: int) -> list[str]:
     """What has to wrap does so early, since capitals and symbols are wider than the digits that `width` counts."""
     early = max(1, width * 4 // 5)
@@ -199,14 +204,14 @@ def _tabular(table: Table) -> Iterator[str]:
         return " & ".join(cells) + r" \\"
 
     yield from (
-        rf"\begin{{tabular}}{{{''.join(aligns.values())}}}",
+        rf"\begin{{tabular}}{{@{{}}{''.join(aligns.values())}@{{}}}}",
         r"\toprule",
         written(table.header, "b"),
         r"\midrule",
     )
     for section, lines in groupby(table.body, lambda line: line[0] if table.in_sections else ""):
         if section:
-            yield rf"\multicolumn{{{len(widths)}}}{{l}}{{\itshape {_latex_cell(section, _LATEX_WIDTH, 'l', 't')}}} \\"
+            yield rf"\multicolumn{{{len(widths)}}}{{@{{}}l}}{{\itshape {_latex_cell(section, _LATEX_WIDTH, 'l', 't')}}} \\"
         yield from (written(line, "t") for line in lines)
     yield from (r"\bottomrule", r"\end{tabular}")
 
@@ -216,7 +221,7 @@ def _float(table: Table, caption: str, label: str) -> Iterator[str]:
     yield r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}"
     yield from _tabular(table)
     if table.notes:
-        yield rf"\par\smallskip\parbox{{\linewidth}}{{{_latex(' '.join(table.notes))}}}"
+        yield rf"\par\smallskip\parbox{{\linewidth}}{{{_latex_prose(' '.join(table.notes))}}}"
     yield r"\end{table}"
 
 
@@ -229,9 +234,9 @@ def to_latex(tables: Sequence[Table], name: str = "") -> str:
     blocks = [r"% Needs \usepackage{booktabs}, and no other package. Each table is a whole float."]
     labels: Counter[str] = Counter()
     for table in tables:
-        blocks += map(_latex, table.paragraphs)
+        blocks += map(_latex_prose, table.paragraphs)
         if not table.header:
-            blocks += [rf"{{\footnotesize\noindent {_latex(' '.join(table.notes))}\par}}"] if table.notes else []
+            blocks += [rf"{{\footnotesize\noindent {_latex_prose(' '.join(table.notes))}\par}}"] if table.notes else []
             continue
         # A title's first words stay the same when seeds are added.
         stem = ":".join(filter(None, ["tab", _slug(name), _slug(re.split("[:;]|, by ", table.title)[0]) or "table"]))

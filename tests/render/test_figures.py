@@ -81,6 +81,16 @@ def test_only_the_curves_that_were_recorded_are_drawn(recorded, has_test):
     assert len(results_figure(report).axes) == (1 if has_test else len(expected))
 
 
+def test_a_functions_curves_are_what_it_logged_at_its_own_steps():
+    runs = stored("none", [90, 92]) + stored("constant", [91, 93])
+    for run in runs:
+        run.record.maker = "function"
+        run.record.result.logged = {"loss": {step: step % 2 for step in range(4000)}, "val": {9: 2, 3: 1}}
+    loss, val, test = results_figure(compose(runs)).axes
+    assert set(loss.lines[0].get_ydata()) == {0.5} and val.lines[0].get_xydata().tolist() == [[3, 1], [9, 2]]
+    assert [dot.lines[0].get_ydata()[0] for dot in test.containers] == [91, 92]
+
+
 def test_seeds_that_stop_at_different_steps_are_averaged_as_far_as_all_go():
     runs = stored("none", [30], earlier=[10]) + stored("none", [0, 90], earlier=[20, 50])[1:]
     (line,) = results_figure(compose(runs)).axes[0].lines

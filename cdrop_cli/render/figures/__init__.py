@@ -41,7 +41,7 @@ def _titled_blocks(report: Report) -> list[tuple[Block, str]]:
 def _shared_title(rows: Sequence[Row]) -> str:
     """The data set and model, which the titles of several rows leave out if they all share them."""
     names = ({title(row) for row in rows} for title in (dataset_title, model_title))
-    return " ".join(own.pop() for own in names if len(own) == 1) if len(rows) > 1 else ""
+    return " ".join(own.pop() for own in names if len(own) == 1).strip() if len(rows) > 1 else ""
 
 
 def _whole_titles(rows: Sequence[Row]) -> dict[Row, str]:

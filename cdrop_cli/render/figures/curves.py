@@ -7,23 +7,40 @@ from typing import Literal
 import numpy as np
 from matplotlib.axes import Axes
 
-from cdrop_cli.analysis.rows import Arm, Row
+from cdrop_cli.analysis.rows import Arm, Row, StoredRun
 from cdrop_cli.dropout.schedules import retain_at
-from cdrop_cli.render.canvas import along_steps, colours
+from cdrop_cli.render.canvas import UPDATES, along_steps, colours
 from cdrop_cli.render.figures.charts import Panel, Values, deviation, loss_title, score_title
 from cdrop_cli.render.figures.grids import name_ticks
 from cdrop_cli.render.layouts import Names
 
 Series = Literal["test", "val", "loss", "val_loss"]
+_MOST_POINTS = 1000
+
+
+def _recorded(run: StoredRun, series: Series) -> dict[int, float]:
+    """By step: what a function logged, or else the run's evaluations."""
+    result = run.record.result
+    evaluations = getattr(result.curves, series)
+    if len(evaluations) == len(result.curves.step) and series not in result.logged:
+        return dict(zip(result.curves.step, evaluations, strict=True))
+    return dict(sorted(result.logged.get(series, {}).items()))
+
+
+def _thinned(values: Values) -> Values:
+    """Means of neighbours along the last axis, for a loss that was logged at every step."""
+    runs = np.array_split(values, min(_MOST_POINTS, values.shape[-1]), axis=-1)
+    return np.stack([neighbours.mean(-1) for neighbours in runs], axis=-1)
 
 
 def _by_seed(arm: Arm, series: Series) -> tuple[Values, Values] | None:
     """Steps, and seeds × steps with each seed's folds pooled. Runs of unequal length end with the shortest."""
-    recorded = [run.record.result.curves for run in arm.done]
-    if not recorded or not all(len(getattr(each, series)) == len(each.step) > 1 for each in recorded):
+    recorded = [_recorded(run, series) for run in arm.done]
+    if min(map(len, recorded), default=0) < 2:
         return None
-    steps = np.array(min((each.step for each in recorded), key=max), float)
-    values = np.array([np.interp(steps, each.step, getattr(each, series)) for each in recorded])
+    steps = np.array(list(min(recorded, key=max)), float)
+    values = np.array([np.interp(steps, list(each), list(each.values())) for each in recorded])
+    steps, values = _thinned(steps), _thinned(values)
     sizes = [run.record.data.test for run in next(iter(arm.finished.values()))]
     by_fold = values.reshape(len(arm.finished), len(sizes), len(steps))
     if len(sizes) == 1:
@@ -33,7 +50,9 @@ def _by_seed(arm: Arm, series: Series) -> tuple[Values, Values] | None:
     return steps, np.average(by_fold, axis=1, weights=sizes)
 
 
-def _plot_curves(curves: Mapping[str, tuple[Values, Values]], palette: Mapping[str, str], axes: Axes) -> None:
+def _plot_curves(
+    curves: Mapping[str, tuple[Values, Values]], palette: Mapping[str, str], across: str, axes: Axes
+) -> None:
     """Each schedule's mean over seeds, in a band of one standard deviation."""
     settled = []
     for label, (steps, values) in curves.items():
@@ -46,7 +65,7 @@ def _plot_curves(curves: Mapping[str, tuple[Values, Values]], palette: Mapping[s
         settled += [*(mean - band)[len(mean) // 10 :], *(mean + band)[len(mean) // 10 :]]
     if room := (max(settled) - min(settled)) / 10:  # the start from chance would flatten all that follows
         axes.set_ylim(min(settled) - room, max(settled) + room)
-    along_steps(axes)
+    along_steps(axes, across)
 
 
 def curve_panels(row: Row, wanted: Sequence[Series], names: Names) -> list[Panel]:
@@ -58,12 +77,13 @@ def curve_panels(row: Row, wanted: Sequence[Series], names: Names) -> list[Panel
         "loss": loss_title(row, f"training {score.loss}"),
         "val_loss": loss_title(row, f"validation {score.loss}"),
     }
+    across = UPDATES if row.record.maker == "engine" else "step, as logged"
     panels = []
     for series in wanted:
         is_repeat = series == "val_loss" and score.loss == score.name and "val" in wanted
         curves = {label: found for label, arm in row.arms.items() if (found := _by_seed(arm, series))}
         if curves and not is_repeat:
-            panels.append(Panel(quantities[series], partial(_plot_curves, curves, colours(names))))
+            panels.append(Panel(quantities[series], partial(_plot_curves, curves, colours(names), across)))
     return panels
 
 
@@ -82,14 +102,17 @@ def score_panel(row: Row, names: Names) -> Panel:
 
 
 def retain_panels(row: Row, names: Names) -> list[Panel]:
-    """θ(t) of the group that drops most, if the row's rates and schedules are known."""
-    target = min((value for key, value in row.settings.items() if key.startswith("retain.")), default=1.0)
-    strengths = {label: np.array(arm.role.strengths) for label, arm in row.arms.items() if arm.role.strengths}
+    """θ(t) of the group that drops most, or s(t) where the rates are a function's own."""
+    target = min((value for key, value in row.settings.items() if key.startswith("retain.")), default=None)
+    arms = {label: arm for label, arm in row.arms.items() if arm.finished and arm.role.strengths and not arm.lapse}
 
     def plot(axes: Axes) -> None:
-        for label, strength in strengths.items():
-            steps = np.linspace(0, row.record.total_steps - 1, len(strength))
-            axes.plot(steps, retain_at(target, strength), color=colours(names)[label], lw=1.4)
+        for label, arm in arms.items():
+            strength = np.array(arm.role.strengths)
+            steps = np.linspace(0, arm.done[0].record.total_steps - 1, len(strength))
+            axes.plot(steps, strength if target is None else retain_at(target, strength), color=colours(names)[label])
         along_steps(axes)
 
-    return [Panel("retain probability θ(t)", plot)] if strengths and target < 1 else []
+    if not any(arm.done[0].record.total_steps and any(arm.role.strengths) for arm in arms.values()):
+        return []
+    return [Panel("dropout strength s(t)" if target is None else "retain probability θ(t)", plot)]

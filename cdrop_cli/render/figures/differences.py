@@ -1,12 +1,13 @@
 """A verdict as a figure."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cdrop_cli.analysis.blocks import grouped
+from cdrop_cli.analysis.rows import Row
 from cdrop_cli.analysis.statistics import Estimate
 from cdrop_cli.analysis.verdict import Comparison, Finding
 from cdrop_cli.render.canvas import style
@@ -18,6 +19,12 @@ Judged = tuple[Comparison, Estimate]
 _MARKS: dict[object, tuple[str, str]] = {Finding.better: ("tab:green", "o"), Finding.worse: ("tab:red", "s")}
 _LINE = 0.32
 """In inches."""
+
+
+def _scale(row: Row) -> Hashable:
+    """Rows with the same one can share an axis. A score without a unit has a scale of its own."""
+    score = row.data.score
+    return score.name, score.sign, score.unit or (row.recipe, score_title(row, ""))
 
 
 def _sections(judged: Sequence[Judged], wording: Wording) -> list[list[Judged]]:
@@ -57,7 +64,7 @@ def differences_figure(wording: Wording) -> Figure | None:
     """Each seed's paired difference, and the mean with its 95% interval. Each unit has an axis of its own."""
     if not (judged := [(each, each.difference) for each in wording.verdict.comparisons if each.difference]):
         return None
-    panels = grouped(judged, lambda each: score_title(each[0].pairing.row, each[0].pairing.row.data.score.name))
+    panels = grouped(judged, lambda each: _scale(each[0].pairing.row))
     heights = [_LINE * (_lines(panel, wording) + 0.3) for panel in panels]
     examples = examples_name(comparison.pairing.arm.score for comparison, _ in judged)
     covered = dict.fromkeys(f"seeds and {examples}" if found.limit else "seeds only" for _, found in judged)

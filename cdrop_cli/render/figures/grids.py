@@ -69,6 +69,8 @@ def _plot_dots(points: Sequence[_Point], along: str, levels: list[Any], palette:
 
 def _quantity(row: Row, metric: str) -> str:
     meaning = METRICS[metric].meaning(row.data.score)
+    if row.record.maker != "engine":  # its scores are as given, from no known evaluation
+        meaning = f"{'test' if METRICS[metric].split == 'test' else 'validation'} {row.data.score.name}"
     if METRICS[metric].quantity == "loss":
         return loss_title(row, meaning)
     return score_title(row, meaning, is_difference=metric == "gap")
