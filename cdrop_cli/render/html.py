@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from html import escape
-from itertools import accumulate
 from pathlib import Path
 
 from jinja2 import Environment
@@ -17,7 +16,7 @@ from cdrop_cli.render.canvas import render
 from cdrop_cli.render.caveats import class_tables
 from cdrop_cli.render.compose import Report
 from cdrop_cli.render.figures import differences_figure, page_charts, panel_figure
-from cdrop_cli.render.figures.charts import Chart, spread_note
+from cdrop_cli.render.figures.charts import first_panels, spread_note
 from cdrop_cli.render.labels import value_label
 from cdrop_cli.render.table import COMMAND, Best, Table
 
@@ -33,12 +32,6 @@ def embedded(figure: Figure) -> str:
 def _prose(text: str) -> str:
     """As HTML, with the commands that it names as code."""
     return COMMAND.sub(r"<code>\1</code>", escape(text, quote=False))
-
-
-def _first(charts: list[Chart]) -> list[Chart]:
-    """As many as are quick to draw."""
-    totals = accumulate(len(chart.panels) for chart in charts)
-    return [chart for chart, total in zip(charts, totals, strict=True) if total <= _MOST_PANELS]
 
 
 def _settings(recipe: str, rows: list[Row]) -> Table:
@@ -59,7 +52,7 @@ def _settings(recipe: str, rows: list[Row]) -> Table:
 
 def to_html(report: Report) -> str:
     recipes = {rows[0].recipe: rows for rows in grouped(report.rows, lambda row: row.recipe)}
-    charts = list(page_charts(report))
+    charts, cut = first_panels(list(page_charts(report)), _MOST_PANELS)
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.tests["best"] = lambda cell: isinstance(cell, Best)
     environment.filters.update(embedded=embedded, alone=panel_figure, hex=to_hex, spread_note=spread_note, prose=_prose)
@@ -67,8 +60,8 @@ def to_html(report: Report) -> str:
         title=", ".join(recipes),
         report=report,
         differences=differences_figure(report.wording),
-        charts=_first(charts),
-        all_charts=len(charts),
+        charts=charts,
+        cut=cut,
         classes=class_tables(report.rows, None),
         settings=[_settings(recipe, rows) for recipe, rows in recipes.items()],
         version=__version__,

@@ -89,9 +89,13 @@ class Plot:
         return np.unique(np.linspace(0, len(self.curves[0].strength) - 1, _POINTS).astype(np.int64))
 
     @property
+    def has_families(self) -> bool:
+        return any(curve.group != curve.label for curve in self.curves)
+
+    @property
     def colours(self) -> dict[str, str]:
         """By group: those of Figure 2 if a family is drawn, else those of Figure 3."""
-        paper = _FIGURE_2 if any(curve.group != curve.label for curve in self.curves) else _FIGURE_3
+        paper = _FIGURE_2 if self.has_families else _FIGURE_3
         kinds = {curve.group: curve.kind for curve in self.curves}
         spare = [group for group, kind in kinds.items() if kind not in paper]
         return {group: paper.get(kind) or _SPARE[spare.index(group) % len(_SPARE)] for group, kind in kinds.items()}
@@ -140,23 +144,23 @@ class Plot:
     def figure(self) -> "Figure":
         from matplotlib.figure import Figure
 
-        from cdrop_cli.render.canvas import along_steps, style
+        from cdrop_cli.render.canvas import along_steps, colours, style
 
         inks = {"white": "black", "magenta": "tab:purple", "yellow": "tab:orange", "bright_red": "tab:pink"}
         inks |= {"bright_green": "tab:olive", "bright_blue": "tab:brown"}
-        steps = self.sampled_steps
+        as_in_terminal = {group: inks.get(colour, f"tab:{colour}") for group, colour in self.colours.items()}
+        palette, steps = as_in_terminal if self.has_families else colours(self.colours), self.sampled_steps
         with style():
             figure = Figure(figsize=(2 + 4.6 * len(self.quantities), 4.2))
             for index, quantity in enumerate(self.quantities):
                 axes, named = figure.add_subplot(1, len(self.quantities), index + 1), set()
                 for curve in self.curves:
-                    colour = self.colours[curve.group]
                     label = curve.group if index == 0 and curve.group not in named else None
                     thickness = 2 if curve.group == curve.label else 0.9
-                    ink = inks.get(colour, f"tab:{colour}")
+                    ink = palette[curve.group]
                     axes.plot(steps, self.values(curve, quantity, steps), color=ink, lw=thickness, label=label)
                     named.add(curve.group)
                 axes.set_ylabel(QUANTITIES[quantity][0])
                 along_steps(axes)
-            figure.legend(loc="outside upper center", ncols=min(4, len(self.colours)))
+            figure.legend(loc="outside upper center", ncols=4 if len(self.colours) == 4 else 3 * len(self.quantities))
         return figure

@@ -211,7 +211,8 @@ def _tabular(table: Table) -> Iterator[str]:
     )
     for section, lines in groupby(table.body, lambda line: line[0] if table.in_sections else ""):
         if section:
-            yield rf"\multicolumn{{{len(widths)}}}{{@{{}}l}}{{\itshape {_latex_cell(section, _LATEX_WIDTH, 'l', 't')}}} \\"
+            heading = _latex_cell(section, _LATEX_WIDTH, "l", "t")
+            yield rf"\multicolumn{{{len(widths)}}}{{@{{}}l}}{{\itshape {heading}}} \\"
         yield from (written(line, "t") for line in lines)
     yield from (r"\bottomrule", r"\end{tabular}")
 

@@ -84,7 +84,7 @@ def test_only_the_curves_that_were_recorded_are_drawn(recorded, has_test):
 def test_a_functions_curves_are_what_it_logged_at_its_own_steps():
     runs = stored("none", [90, 92]) + stored("constant", [91, 93])
     for run in runs:
-        run.record.maker = "function"
+        run.record.maker, run.record.settings = "function", {"function": {"path": "train.py"}}
         run.record.result.logged = {"loss": {step: step % 2 for step in range(4000)}, "val": {9: 2, 3: 1}}
     loss, val, test = results_figure(compose(runs)).axes
     assert set(loss.lines[0].get_ydata()) == {0.5} and val.lines[0].get_xydata().tolist() == [[3, 1], [9, 2]]

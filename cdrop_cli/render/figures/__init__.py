@@ -12,7 +12,7 @@ from cdrop_cli.analysis.rows import Row
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.render.canvas import colours, style
 from cdrop_cli.render.compose import Report
-from cdrop_cli.render.figures.charts import Chart, Panel, folded, spread_note
+from cdrop_cli.render.figures.charts import Chart, Panel, first_panels, folded, spread_note
 from cdrop_cli.render.figures.curves import curve_panels, retain_panels, score_panel
 from cdrop_cli.render.figures.differences import differences_figure
 from cdrop_cli.render.figures.grids import grid_charts
@@ -21,7 +21,7 @@ from cdrop_cli.render.layouts import Names
 
 __all__ = ["differences_figure", "page_charts", "panel_figure", "results_figure"]
 
-MOST_PANELS = 24
+_MOST_PANELS = 24
 _MOST_ROWS_AS_CURVES = 2
 _PANEL = (4.6, 3.6)
 _CHARACTER, _LINE = 0.085, 0.22
@@ -121,15 +121,10 @@ def _draw(chart: Chart, part: SubFigure, width: float) -> None:
 def results_figure(report: Report) -> Figure:
     if not (charts := _figure_charts(report)):
         raise InputError("there is nothing to plot: no run has finished")
-    shown, room = [], MOST_PANELS
-    for chart in charts:
-        if room > 0:
-            shown.append(replace(chart, panels=chart.panels[:room]))
-        room -= len(chart.panels)
+    shown, cut = first_panels(charts, _MOST_PANELS)
     width = max(6.4, _PANEL[0] * max(map(_columns, shown)))
     heights = [_height(chart, width) for chart in shown]
-    note = spread_note(report.rows)
-    note += f" These are the first {MOST_PANELS} of {MOST_PANELS - room} panels." if room < 0 else ""
+    note = f"{spread_note(report.rows)} {cut}"
     with style():
         figure = Figure(figsize=(width, sum(heights) + _LINE))
         parts = figure.subfigures(len(shown), squeeze=False, height_ratios=heights)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import wrap
 
 import numpy as np
@@ -38,6 +38,16 @@ class Chart:
     legend: dict[str, str]
     """Each name's colour."""
     rows: Sequence[Row]
+
+
+def first_panels(charts: Sequence[Chart], most: int) -> tuple[list[Chart], str]:
+    """The charts cut to so many panels in all, and a sentence that says so if any were cut."""
+    shown, room = [], most
+    for chart in charts:
+        if room > 0:
+            shown.append(replace(chart, panels=chart.panels[:room]))
+        room -= len(chart.panels)
+    return shown, f"These are the first {most} of {most - room} panels." if room < 0 else ""
 
 
 def folded(text: str, width: int) -> str:
