@@ -1,5 +1,6 @@
 """One run's folder."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from cdrop_cli.store.records import Record, Role, Roles
 from cdrop_cli.store.scores import ExampleScores
 
 RECORD, ROLES, SCORES, WEIGHTS = "run.json", "roles.json", "scores.npz", "weights.safetensors"
+# From Lustre without its `flock` option, NFS without its lock service, and others. Linux has no public name for 524.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, 524)
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,8 @@ class RunFolder:
     @contextmanager
     def held(self) -> Iterator[bool]:
         """Try for the right to write the record. The system takes it back from a process that dies."""
-        lock = FileLock(self.path / ".lock", timeout=0)
         try:
-            lock.acquire()
+            lock = _acquired(self.path / ".lock", timeout=0)
         except Timeout:
             yield False
             return
@@ -97,9 +99,28 @@ class RunFolder:
             draft.unlink(missing_ok=True)
 
 
-def store_lock(out: Path) -> FileLock:
+def _acquired(path: Path, timeout: float = -1) -> FileLock:
+    lock = FileLock(path, timeout, fallback_to_soft=False)  # a soft lock would outlive a command that is killed
+    try:
+        lock.acquire()
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        raise InputError(
+            f"{path.parent} is on a file system without file locks (flock: {error.strerror}), so commands could "
+            "overwrite each other's runs; choose another folder, or have it mounted with locks"
+        ) from None
+    return lock
+
+
+@contextmanager
+def store_lock(out: Path) -> Iterator[None]:
     """Held briefly while a command enters its runs in an output folder."""
-    return FileLock(out / ".lock")
+    lock = _acquired(out / ".lock")
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def find_runs(root: Path, depth: int = 3) -> Iterator[RunFolder]:

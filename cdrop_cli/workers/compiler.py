@@ -81,7 +81,7 @@ def _compile(orders: Sequence[Order], environment: Environment, device: str) -> 
             pack = assemble(own[0].plan, *environment.materials(own[0].plan.runs[0]), device)
             for order in own:
                 order.path.parent.mkdir(parents=True, exist_ok=True)
-                with FileLock(order.path.with_suffix(".lock")):  # another worker may be at it
+                with FileLock(order.path.with_suffix(".lock"), fallback_to_soft=False):  # another worker may be at it
                     if not order.path.exists():
                         compile_program(pack.lanes[order.lane], order.program, order.path)
 

@@ -1,13 +1,17 @@
 """The machine that a command trains on, with the workers that it has started there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
 
 from cdrop_cli.base.errors import missing_extra
-from cdrop_cli.engine.machine import find_machine
+from cdrop_cli.data.prepare import partition
+from cdrop_cli.engine.machine import find_machine, settled_on
 from cdrop_cli.recipe.expand import Request
+from cdrop_cli.recipe.schema import Data
 from cdrop_cli.registry.discovery import Registry
 from cdrop_cli.study.packing import PackPlan, width
 from cdrop_cli.study.resolve import Resolver
@@ -20,6 +24,7 @@ from cdrop_cli.workers.local import Inline, Processes, Workers
 if TYPE_CHECKING:
     from cdrop_cli.workers.remote.cluster import Cluster
 
+T = TypeVar("T")
 _WORTH_A_PROCESS_SECONDS = 3.0
 
 
@@ -29,6 +34,11 @@ def _connect(address: str, device: str) -> "Cluster":
     except ImportError:
         raise missing_extra("--cluster", "cluster") from None
     return Cluster(address, device)
+
+
+def _fill_cache(data: Data, environment: Environment, device: str) -> None:
+    with settled_on(torch.device(device), torch.get_num_threads()):
+        partition(data, environment.data_folder, environment.registry())
 
 
 class Crew:
@@ -44,10 +54,12 @@ class Crew:
         self._resolver = Resolver(registry, data_folder, self.machine)
         self._processes: Processes | None = None
         self._seconds_asked = 0.0
+        self._featured: set[Data] = set()
 
     def resolve(self, requests: Sequence[Request]) -> list[Run]:
         """These requests' runs, once it is certain that every worker can train them."""
         try:
+            self._compute_features(requests)
             runs = self._resolver.resolve(requests)
             remember(self._resolver.splits(requests[-1].settings.dataset))
             if self._cluster:
@@ -56,6 +68,14 @@ class Crew:
             self.close()
             raise
         return runs
+
+    def _compute_features(self, requests: Sequence[Request]) -> None:
+        """Left to the reader, they would be computed in this process, on a GPU that may not be its to use."""
+        if self.machine.kind == "cuda" and not self._cluster:
+            for data in {request.settings.dataset for request in requests} - self._featured:
+                if data.sampling.features:
+                    self._with_first_device(partial(_fill_cache, data, self.environment, self.machine.slots[0]))
+                    self._featured.add(data)
 
     def workers_for(self, packs: Sequence[PackPlan]) -> Workers:
         if self._cluster:
@@ -72,7 +92,10 @@ class Crew:
         if self._cluster:
             return None
         timing = partial(estimate_seconds, packs, self.environment, self.machine.slots[0], width(packs, self.machine))
-        return self._processes_on(self.machine.slots).call(timing) if self._gpus_belong_to_processes else timing()
+        return self._with_first_device(timing)
+
+    def _with_first_device(self, work: Callable[[], T]) -> T:
+        return self._processes_on(self.machine.slots).call(work) if self._gpus_belong_to_processes else work()
 
     @property
     def _gpus_belong_to_processes(self) -> bool:

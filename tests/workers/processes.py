@@ -14,6 +14,12 @@ LONG = {
     "train": {"steps": 1600, "batch_size": 16, "eval_every": 70, "checkpoint_seconds": 0.1, "precision": "fp32"},
     "sweep": {"seeds": 2, "schedules": ["constant", "curriculum"]},
 }
+HERE_ONLY = {
+    "host": "127.0.0.1",
+    "scheduler_port": 0,
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+}
 
 
 def start(*arguments, **options):

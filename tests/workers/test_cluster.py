@@ -16,14 +16,7 @@ from cdrop_cli.workers.environment import Environment
 from cdrop_cli.workers.job import Job, train_job
 from cdrop_cli.workers.remote import cluster, connection
 from tests.made_up import noise, write_idx_set
-from tests.workers.processes import LONG, checkpoint_files, results, start, wait_until
-
-HERE_ONLY = {
-    "host": "127.0.0.1",
-    "scheduler_port": 0,
-    "dashboard_address": None,
-    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
-}
+from tests.workers.processes import HERE_ONLY, LONG, checkpoint_files, results, start, wait_until
 
 
 @pytest.fixture(scope="module")

@@ -10,11 +10,14 @@ from concurrent.futures import CancelledError, Future, wait
 from dataclasses import replace
 from typing import Any
 
+import dask.config
 import distributed
 from distributed.comm.core import CommClosedError
+from distributed.protocol.pickle import dumps
 
 from cdrop_cli.base.errors import InputError, describe
 from cdrop_cli.engine.machine import Machine
+from cdrop_cli.study.memory import require_room
 from cdrop_cli.study.runs import Outcome, Run
 from cdrop_cli.workers.environment import Environment
 from cdrop_cli.workers.job import Event, Job, Link
@@ -28,6 +31,10 @@ DESERTED_SECONDS = 300.0
 _POLL_SECONDS = 0.5
 _SLOW_CHECK_SECONDS = 15.0
 log = logging.getLogger(__name__)
+
+
+def _smallest(machines: Iterable[Machine]) -> Machine:
+    return min(machines, key=lambda machine: machine.memory)
 
 
 class Cluster:
@@ -46,7 +53,7 @@ class Cluster:
         self._next_poll = self._last_heard = self._last_manned = 0.0
         self._hindrance = ""
         try:
-            self.machine = self._meet_workers(device)
+            self.machine = self._with_data = self._meet_workers(device)
             self._connection.client.subscribe_topic(self._topic, lambda stamped: self._events.put(Event(*stamped[1])))
         except BaseException:
             self.close()
@@ -63,7 +70,7 @@ class Cluster:
             raise InputError(
                 f"--cluster: the workers have different devices ({', '.join(sorted(kinds))}); set --device"
             )
-        smallest = min(machines, key=lambda machine: machine.memory)
+        smallest = _smallest(machines)
         native = all(machine.native_bf16 for machine in machines)
         return replace(smallest, slots=smallest.slots[:1] * self.width, native_bf16=native, remote=True)
 
@@ -98,11 +105,17 @@ class Cluster:
         return list(answers.values())
 
     def check(self, environment: Environment, runs: Sequence[Run]) -> None:
-        """Refuse to start unless every worker has this cdrop, these plugins and these data."""
-        distinct = {(run.data.fingerprint, run.network.spec.name, run.network.loaded): run for run in runs}
+        """Refuse to start unless every worker has this cdrop, these plugins and these data, and room beside them."""
+        distinct = {
+            (run.data.fingerprint, run.network.spec.name, run.network.source, run.network.loaded): run for run in runs
+        }
         if unchecked := [run for needs, run in distinct.items() if needs not in self._checked]:
             self._answers(worker.mismatch, environment, unchecked)
+            self._with_data = _smallest(self._answers(worker.machine_or_fault, self.machine.slots[0]) or [self.machine])
             self._checked.update(distinct)
+        for run in runs:
+            if not run.settings.function:  # nothing tells what a function needs
+                require_room(run.memory, self._with_data, run.network.spec.name)
 
     @property
     def width(self) -> int:
@@ -117,9 +130,10 @@ class Cluster:
             self._poll, self._last_heard = None, time.monotonic()
             self._last_manned = self._last_heard
         name = f"cdrop-{uuid.uuid4().hex}"
-        self._tasks[name] = self._connection.client.submit(
-            worker.train, job, self.machine.slots[0], self._topic, key=name
-        )
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):  # a long run's θ(t) is large
+            self._tasks[name] = self._connection.client.submit(
+                worker.train, dumps(job), self.machine.slots[0], self._topic, key=name
+            )
         return self._connection.start(self._outcomes(name))
 
     async def _outcomes(self, name: str) -> dict[str, Outcome]:

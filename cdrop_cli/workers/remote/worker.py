@@ -1,6 +1,7 @@
 """What runs on a Dask worker. It imports little, because questions are answered in the thread that talks to Dask."""
 
 import asyncio
+import pickle
 import threading
 import traceback
 from collections.abc import Callable, Collection, Sequence
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from cdrop_cli.engine.machine import Machine
     from cdrop_cli.study.runs import Outcome, Run
     from cdrop_cli.workers.environment import Environment
-    from cdrop_cli.workers.job import Event, Job
+    from cdrop_cli.workers.job import Event
 
 T = TypeVar("T")
 
@@ -44,7 +45,8 @@ _links: dict[str, _ClusterLink] = {}
 """Of the jobs that are under way in this process, by task."""
 
 
-def train(job: "Job", device: str, topic: str) -> "dict[str, Outcome]":
+def train(job: bytes, device: str, topic: str) -> "dict[str, Outcome]":
+    """The job comes pickled. The scheduler unpacks a task's arguments, and would fall silent while it loaded torch."""
     from cdrop_cli.engine.machine import find_machine
     from cdrop_cli.workers.job import train_job
 
@@ -52,7 +54,7 @@ def train(job: "Job", device: str, topic: str) -> "dict[str, Outcome]":
     task = str(worker.get_current_task())
     link = _links[task] = _ClusterLink(worker, task, topic)
     try:
-        return train_job(job, find_machine(device).slots[0], link)
+        return train_job(pickle.loads(job), find_machine(device).slots[0], link)
     except InputError as error:  # from a worker that joined after the check
         raise InputError(f"worker {worker.address}: {error}") from None
     except Exception as error:
