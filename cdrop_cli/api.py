@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 Recipe = PathLike | Mapping[str, Any] | Callable[[Any], Any]
+_TABLE = re.compile(r"\.(csv|tsv|txt|parquet)(\.gz)?$", re.IGNORECASE)
 log = logging.getLogger(__name__)
 
 
@@ -152,10 +154,22 @@ def run_tune(source: Recipe, overrides: Mapping[str, Any] | Iterable[str] = (), 
         return as_document(tuner.run(lambda: nullcontext(lambda progress: None), began))
 
 
-def stored_runs(folders: Sequence[PathLike]) -> tuple[list[StoredRun], list[str]]:
-    """The runs under these folders, `runs/` by default, and what is wrong with those that cannot be read."""
+def stored_runs(folders: Sequence[PathLike], better: str | None = None) -> tuple[list[StoredRun], list[str]]:
+    """The runs under these folders, `runs/` by default, and what is wrong with those that cannot be read.
+
+    A CSV, TSV or Parquet file among them is a table of scores made elsewhere, of which the `better` are `higher` unless it says `lower`.
+    """
     roots = [Path(folder).expanduser() for folder in folders or ["runs"]]
-    runs, faults = load_runs(roots)
+    tables = [
+        root for root in dict.fromkeys(roots) if root.is_file() or (_TABLE.search(root.name) and not root.exists())
+    ]
+    if better and not tables:
+        raise InputError("--better is for a table of scores; stored runs know which way is better")
+    runs, faults = load_runs(root for root in roots if root not in tables)
+    for table in tables:
+        from cdrop_cli.study.elsewhere import read_scores  # which loads pandas
+
+        runs += read_scores(table, lower_is_better=better == "lower")
     if not runs:
         raise InputError(faults[0] if faults else f"there are no runs in {', '.join(map(str, roots))}")
     return runs, faults

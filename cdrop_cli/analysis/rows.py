@@ -52,6 +52,15 @@ class StoredRun:
     def scores(self) -> ExampleScores | None:
         return RunFolder(self.folder).scores(self.record)
 
+    def curve(self, series: str) -> tuple[list[int], list[float]]:
+        """Steps and values, of what the engine measured or a function logged. Empty if there is none."""
+        result = self.record.result
+        if self.record.maker == "engine":
+            values = getattr(result.curves, series)
+            return result.curves.step[: len(values)], values
+        logged = result.logged.get(series, {})
+        return sorted(logged), [logged[step] for step in sorted(logged)]
+
     def checked(self) -> "StoredRun":
         """This run with its scores read, or marked as damaged if they cannot be."""
         try:
@@ -234,7 +243,7 @@ def load_runs(roots: Iterable[Path]) -> tuple[list[StoredRun], list[str]]:
     runs, faults = [], []
     for root in roots:
         if not root.is_dir():
-            raise InputError(f"{root} is not a folder of runs; `cdrop sweep` makes one")
+            raise InputError(f"{root} is not a folder of runs, which `cdrop sweep` makes, or a .csv of scores")
         for folder in find_runs(root):
             try:
                 runs.append(StoredRun(folder.path, folder.record(), folder.roles()))

@@ -16,7 +16,7 @@ Member = tuple[Role, "StoredRun"]
 _NOISE_DIGITS = 9
 
 
-def _common_data(runs: Sequence["StoredRun"]) -> DataFacts:
+def _common_data(runs: Sequence["StoredRun"], role: Role) -> DataFacts:
     """What holds for every finished run. Scores are paired by their place, so all must have as many."""
     done = [run.record.data for run in runs if run.status == "done"] or [runs[0].record.data]
     sizes, vals = sorted({data.test for data in done}), [data.val for data in done]
@@ -26,7 +26,8 @@ def _common_data(runs: Sequence["StoredRun"]) -> DataFacts:
     if any(vals) and not all(vals):
         notes.append("only some runs have a validation score, so none is used")
     test = sizes[0] if len(sizes) == 1 else 1
-    source = digest(done[0].fingerprint, test, all(vals))
+    which = {key: value for key, value in role.settings.items() if key.startswith("dataset.")}
+    source = digest(done[0].fingerprint, which, test, all(vals))
     grains = [data.score.grain for data in done]
     score = done[0].score.model_copy(update={"grain": max(grains) if all(grains) and test > 1 else 0})
     facts = {"test": test, "val": min(vals), "source": source, "score": score, "note": "; ".join(notes) or None}
@@ -44,7 +45,7 @@ def _with_data(run: "StoredRun", data: DataFacts, total_steps: int) -> "StoredRu
 
 def settled(members: Sequence[Member]) -> list[Member]:
     """A row's runs with the same data, and their roles with what the functions made of their schedules."""
-    data = _common_data([run for _, run in members])
+    data = _common_data([run for _, run in members], members[0][0])
     total_steps = max(run.record.total_steps for _, run in members)
     courses = {role.curve: course for role, run in members if (course := run.record.result.course) and course.strengths}
     unscheduled = list(dict.fromkeys(name for course in courses.values() for name in course.unscheduled))

@@ -1,5 +1,6 @@
 """`cdrop report`."""
 
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +16,18 @@ _METRIC_HELP = (
 )
 
 
+class Better(Enum):
+    higher = "higher"
+    lower = "lower"
+
+
 def report(
-    folders: Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="Default: runs.")] = None,
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[DIR|CSV]...", help="Folders of runs, or tables of scores made elsewhere. Default: runs."
+        ),
+    ] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help=_METRIC_HELP)] = None,
     form: Annotated[
         Format | None,
@@ -29,8 +40,14 @@ def report(
     baseline: Annotated[
         str | None, typer.Option(metavar="KEY=VALUE", help="Compare along another setting, such as optimizer=sgd.")
     ] = None,
+    better: Annotated[
+        Better | None, typer.Option(case_sensitive=False, help="Which scores of a table are better. Default: higher.")
+    ] = None,
 ) -> None:
-    """Print stored runs as an answer, tables and a verdict."""
+    """Print stored runs as an answer, tables and a verdict.
+
+    A table of scores has the columns schedule, seed and test, and may have val and settings.
+    """
     from cdrop_cli.api import stored_runs
     from cdrop_cli.cli.output import write_report
     from cdrop_cli.recipe.overrides import read_override
@@ -39,7 +56,7 @@ def report(
     if out and out.suffix.lower() in (".pdf", ".png", ".svg"):
         raise InputError(f"--out writes text or HTML; for a figure, use --plot {out}")
     against = read_override(baseline, "--baseline") if baseline else None
-    composed = compose(*stored_runs(folders or []), metric, published, tuned, against)
+    composed = compose(*stored_runs(folders or [], better.value if better else None), metric, published, tuned, against)
     if plot:
         from cdrop_cli.render.canvas import format_of, render
         from cdrop_cli.render.figures import results_figure

@@ -51,7 +51,7 @@ def _about_the_data(alike: Sequence[Row]) -> Iterator[str]:
 
 
 def _failure(run: StoredRun) -> str:
-    where = f" (traceback in {path})" if (path := run.folder / TRACEBACK).exists() else ""
+    where = f" (traceback in {path})" if (path := run.folder / TRACEBACK).is_file() else ""
     return f"Failed: {run.record.result.error}{where}"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from cdrop_cli.analysis.answer import Answer, answers
 from cdrop_cli.analysis.baselines import against_schedule, against_setting
 from cdrop_cli.analysis.blocks import Block, blocks, grouped
-from cdrop_cli.analysis.rows import Row, StoredRun, gather
+from cdrop_cli.analysis.rows import Row, StoredRun, gather, schedules_of
 from cdrop_cli.analysis.tuned import METRIC, Choice, Tuning, against_tuned, require_tunable, tunable_blocks, tune
 from cdrop_cli.analysis.verdict import Verdict
 from cdrop_cli.base.errors import InputError, unknown
@@ -151,6 +151,16 @@ class Report:
         ]
 
 
+def _require_constant(rows: Sequence[Row]) -> None:
+    """In a table of scores, its absence is most likely another name for it."""
+    for table in grouped((row for row in rows if row.record.maker == "elsewhere"), lambda row: row.recipe):
+        if "constant" not in (labels := schedules_of(table)):
+            raise InputError(
+                f"{table[0].recipe} has no schedule named constant to compare with, only {', '.join(labels[:20])}; "
+                "rename the one with ordinary dropout, or name a baseline with --baseline schedule=NAME"
+            )
+
+
 def compose(
     runs: Sequence[StoredRun],
     faults: Sequence[str] = (),
@@ -166,6 +176,8 @@ def compose(
             raise InputError(f"--metric: {unknown('metric', metric, METRICS)}")
         if metric != "top10" and not any(row.has(metric) for row in rows):
             raise InputError(f"--metric: {metric} needs {METRICS[metric].needs}, which these runs lack")
+    if not baseline:
+        _require_constant(rows)
     if tune and baseline:
         raise InputError("--tuned compares with tuned constant dropout, so it cannot take --baseline")
     if tune:

@@ -93,6 +93,7 @@ def _differences(alike: Sequence[Row]) -> list[str]:
 
 def _configuration_parts(rows: Sequence[Row], with_size_rule: bool) -> dict[Row, list[str]]:
     parts: dict[Row, list[str]] = {}
+    is_mixed = not all(row.seeds_only for row in rows)
     for namesakes in grouped(rows, lambda row: (dataset_title(row), model_title(row))):
         several_recipes = len({row.recipe for row in namesakes}) > 1
         for alike in grouped(namesakes, lambda row: row.family):
@@ -106,7 +107,7 @@ def _configuration_parts(rows: Sequence[Row], with_size_rule: bool) -> dict[Row,
                     rule,
                     row.recipe if several_recipes else None,
                     *(setting_label(key, value) for key, value in settings.items()),
-                    SEEDS_ONLY if row.seeds_only else None,
+                    SEEDS_ONLY if row.seeds_only and (is_mixed or row.record.maker == "engine") else None,
                 ]
                 parts[row] = list(filter(None, own))
     return parts

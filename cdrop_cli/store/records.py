@@ -141,6 +141,8 @@ class Result(BaseModel):
     logged: dict[str, dict[int, float]] = {}
     """What a function gave `trial.log`, by name and step. Its `curves` hold only what it returned."""
     course: Course | None = None
+    reads: dict[str, str] = {}
+    """Digests of the user's files that a function read as it ran, by path."""
 
 
 class Record(BaseModel):
@@ -179,7 +181,8 @@ class Role(BaseModel):
     """A digest of s(t)."""
     strengths: list[float]
     """s(t) at evenly spaced steps."""
-    mean_strength: float
+    mean_strength: float | None
+    """None for scores made elsewhere."""
     unscheduled: list[str] = []
     """Randomness in the model that no schedule reaches, so that it is there under `none` too."""
     metrics: list[str]

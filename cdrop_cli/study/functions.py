@@ -1,6 +1,7 @@
 """Runs of a user's function. Its data, model and length are its own, and show only once it has run."""
 
 import os
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -25,6 +26,9 @@ from cdrop_cli.study.runs import Run
 
 REVISION = 1
 """Part of these runs' identities. Raise it when a change to what a trial does changes results."""
+_MOST_READS = 100
+_TICK_NS = 10_000_000
+"""Files are stamped by a clock that can be this far behind."""
 _NOMINAL = Horizon(10_000, 100)
 """Stands for a run's length until its function has said what that is."""
 _UNSEEN = Survey(calls=(), parameters=0, activations=0, convolutional=False, needs_host=True, channels_last=False)
@@ -43,6 +47,23 @@ def named_files(function: Function) -> str | None:
     texts = (value for value in function.flat_options().values() if isinstance(value, str))
     digests = [file_digest(Path(text)) for text in texts if os.path.isfile(text)]  # noqa: PTH113, any text may come
     return digest(digests) if digests else None
+
+
+def digests_of(reads: Iterable[Path], began_ns: int) -> dict[str, str]:
+    """Of the files that a run read, other than those it made itself. Of very many, such as images, an even sample."""
+    older = sorted(path for path in reads if path.is_file() and path.stat().st_ctime_ns < began_ns - _TICK_NS)
+    return {str(path): _digest_as_of(path, path.stat().st_ctime_ns) for path in older[:: 1 + len(older) // _MOST_READS]}
+
+
+def changed_read(reads: Mapping[str, str]) -> Path | None:
+    """A file that now differs from what a run read. One that is gone may only have moved."""
+    present = filter(Path.is_file, map(Path, reads))
+    return next((path for path in present if _digest_as_of(path, path.stat().st_ctime_ns) != reads[str(path)]), None)
+
+
+@cache
+def _digest_as_of(path: Path, changed_ns: int) -> str:
+    return file_digest(path)
 
 
 class FunctionResolver:

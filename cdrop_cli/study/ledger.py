@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from cdrop_cli.base.atomic import write_atomically
@@ -13,6 +14,7 @@ from cdrop_cli.store.checkpoints import checkpoints
 from cdrop_cli.store.documents import Damaged
 from cdrop_cli.store.folder import RunFolder, store_lock
 from cdrop_cli.store.records import TRACEBACK, Record, Result
+from cdrop_cli.study.functions import changed_read
 from cdrop_cli.study.packing import PackPlan, plan_packs
 from cdrop_cli.study.runs import Outcome, Run
 
@@ -25,6 +27,7 @@ class Ledger:
         self.out, self.keep_weights = out, keep_weights
         self.wanted: set[str] = set()
         self._failures_told: set[str | None] = set()
+        self._tell_once = cache(log.warning)
 
     def folder(self, run: Run) -> RunFolder:
         return RunFolder(self.out / run.id)
@@ -55,6 +58,10 @@ class Ledger:
 
     def _needs_training(self, run: Run, record: Record | None, tell: bool = False) -> bool:
         if record is None or record.result.status == "partial" or not self._has_scores(run, record, tell):
+            return True
+        if changed := changed_read(record.result.reads):
+            if tell:
+                self._tell_once(f"{changed} has changed, so the runs that read it are trained again.")
             return True
         if record.result.status == "done" and self.keep_weights:
             try:
@@ -111,12 +118,12 @@ class Ledger:
             log.debug("The step of a checkpoint could not be recorded.")
 
     def settle(self, pack: PackPlan, outcomes: dict[str, Outcome]) -> None:
-        """Store outcomes. A finished result stays as it is, unless its scores are lost."""
+        """Store outcomes. A finished result stays as it is, unless its scores are lost or its data has changed."""
         finished = []
         for run in pack.runs:
             if outcome := outcomes.get(run.id):
                 status, stored = outcome.result.status, self._stored(run)
-                if stored is None or stored.result.status != "done":
+                if stored is None or stored.result.status != "done" or changed_read(stored.result.reads):
                     self._write(run, pack, outcome)
                 elif status == "done":
                     self._complete(run, pack, stored, outcome)

@@ -17,8 +17,10 @@ from cdrop_cli.dropout.schedules import none
 from cdrop_cli.engine.machine import device_name
 from cdrop_cli.models.build import seeded
 from cdrop_cli.objectives.metrics import Curves
+from cdrop_cli.registry.reads import noticing
 from cdrop_cli.store.records import DataFacts, Result
 from cdrop_cli.store.scores import ExampleScores
+from cdrop_cli.study.functions import digests_of
 from cdrop_cli.study.runs import Outcome, versions
 from cdrop_cli.workers.job import Event, Job, Link
 from cdrop_cli.workers.trials.following import Follower, Interrupted
@@ -41,10 +43,11 @@ def run_trial(job: Job, device: torch.device, link: Link) -> dict[str, Outcome]:
         call = job.environment.function(run).call
         assignment = Assignment(name, schedule, settings.retain, settings.drops, follower.on_schedule)
         trial = Trial(run.seed, copy.deepcopy(settings.function.options), device, assignment, follower.on_log)
-        began = time.monotonic()
+        began, began_ns = time.monotonic(), time.time_ns()
         try:
             follower.report()
-            returned = read_returned(call(trial))
+            with noticing() as reads:
+                returned = read_returned(call(trial))
         except (Exception, SystemExit, Interrupted) as error:
             if follower.was_stopped or link.stopping():  # its data loader's processes may have got the signal too
                 return {run.id: Outcome(Result())}
@@ -56,6 +59,7 @@ def run_trial(job: Job, device: torch.device, link: Link) -> dict[str, Outcome]:
         seconds=round(time.monotonic() - began, 2),
         device=device_name(device),
         versions=versions(),
+        reads=digests_of(reads.files, began_ns),
         logged=follower.logged,
         course=follower.course(assignment),
     )
