@@ -157,12 +157,10 @@ def run_tune(source: Recipe, overrides: Mapping[str, Any] | Iterable[str] = (), 
 def stored_runs(folders: Sequence[PathLike], better: str | None = None) -> tuple[list[StoredRun], list[str]]:
     """The runs under these folders, `runs/` by default, and what is wrong with those that cannot be read.
 
-    A CSV, TSV or Parquet file among them is a table of scores made elsewhere, of which the `better` are `higher` unless it says `lower`.
+    A table among them holds scores made elsewhere, and `better` says which way those go: `higher` by default.
     """
     roots = [Path(folder).expanduser() for folder in folders or ["runs"]]
-    tables = [
-        root for root in dict.fromkeys(roots) if root.is_file() or (_TABLE.search(root.name) and not root.exists())
-    ]
+    tables = [root for root in dict.fromkeys(roots) if _TABLE.search(root.name) and not root.is_dir()]
     if better and not tables:
         raise InputError("--better is for a table of scores; stored runs know which way is better")
     runs, faults = load_runs(root for root in roots if root not in tables)

@@ -114,7 +114,8 @@ class DropoutScheduler:
         self._beside = self._ramps_that_stay(model)
         self._takeover = Takeover(model, self._ramp, after_forward=self._after_forward)
         self._has_run = False
-        self.steps_taken = 0
+        self.checks = 0
+        """How often `check_step` has been called."""
         self._warned: set[str] = set()
         self._check()
         self.set_step(0)
@@ -206,8 +207,8 @@ class DropoutScheduler:
 
     def check_step(self) -> None:
         """After a training step: warn if sites were in eval mode, and so dropped nothing."""
-        self.steps_taken += 1
-        model, is_first = self.model, self.steps_taken == 1
+        self.checks += 1
+        model, is_first = self.model, self.checks == 1
         if not self._has_run and any(caller.ran or caller.traced or caller.drops for caller in self._takeover.callers):
             self._after_forward(whole_pass=False)  # it was compiled, or did not enter by the model's `forward`
         if self._dial.was_read and not is_first:

@@ -42,8 +42,10 @@ class Follower:
 
     @property
     def steps(self) -> int:
-        """By its scheduler's count, or else by its log's."""
-        return self._scheduler.steps_taken if self._scheduler else self._logged_step
+        """By its scheduler's count, or else by its log's. A callback sets each step before it, and checks it after."""
+        if (scheduler := self._scheduler) is None:
+            return self._logged_step
+        return scheduler.step_count + 1 if scheduler.checks > scheduler.step_count else scheduler.step_count
 
     def on_schedule(self, scheduler: DropoutScheduler) -> None:
         """A function may make several schedulers. The last one counts."""
@@ -98,7 +100,7 @@ class Follower:
 
     def _lapse(self, scheduler: DropoutScheduler, is_flat: bool, drops: bool) -> str | None:
         """Stopping early is the function's right. Counting steps in another unit than `total_steps` is a slip."""
-        taken, total = scheduler.steps_taken, scheduler.horizon.steps
+        taken, total = self.steps, scheduler.horizon.steps
         updates = max(self._updates.values(), default=0)
         if self._other_updates and not updates and not scheduler.has_reached_a_site:
             return "the function trains another model than the one that it schedules"

@@ -1,0 +1,26 @@
+import signal
+from pathlib import Path
+
+from cdrop_cli import load_results
+from tests.workers.processes import start, wait_until
+
+WAITS = (
+    "import time",
+    "dropout = trial.scheduler(model, total_steps=1)",
+    "dropout.step()",
+    "while trial.seed and not Path('go').exists():",
+    "    Path('waiting').touch(); time.sleep(0.01); trial.log(1)",
+    "return {'test': trial.seed}",
+)
+
+
+def test_ctrl_c_ends_a_function_in_worker_processes_and_the_same_command_resumes(cdrop, script, two_cores):
+    recipe = script(*WAITS, sweep={"schedules": ["constant"], "seeds": 3})
+    process = start("sweep", recipe, "--device=cpu", env=two_cores)
+    wait_until(lambda: Path("waiting").exists() and any(run["status"] == "done" for run in load_results()))
+    process.send_signal(signal.SIGINT)
+    assert "the same command resumes" in process.communicate(timeout=120)[1] and process.returncode == 130
+    assert [run["status"] for run in load_results()] == ["done", "partial", "partial"]
+    Path("go").touch()
+    assert "2 runs to train" in cdrop("sweep", recipe).stderr
+    assert [run["final"] for run in load_results()] == [0, 1, 2]
