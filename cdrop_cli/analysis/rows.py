@@ -52,15 +52,6 @@ class StoredRun:
     def scores(self) -> ExampleScores | None:
         return RunFolder(self.folder).scores(self.record)
 
-    def curve(self, series: str) -> tuple[list[int], list[float]]:
-        """Steps and values, of what the engine measured or a function logged. Empty if there is none."""
-        result = self.record.result
-        if self.record.maker == "engine":
-            values = getattr(result.curves, series)
-            return result.curves.step[: len(values)], values
-        logged = result.logged.get(series, {})
-        return sorted(logged), [logged[step] for step in sorted(logged)]
-
     def checked(self) -> "StoredRun":
         """This run with its scores read, or marked as damaged if they cannot be."""
         try:

@@ -64,7 +64,7 @@ def test_metrics_are_what_was_returned_whatever_was_logged(script):
     shown = []
     (run,) = finish_sweep(planned, shown.append)
     assert run.metrics == {"final": 0.75, "test-at-best-val": 0.75, "final-val": 0.3, "peak-val": 0.3}
-    assert run.curve("test") == ([3, 6], [3, 6]) and run.record.total_steps == 10
+    assert run.record.result.logged["test"] == {3: 3, 6: 6} and run.record.total_steps == 10
     assert (shown[-1].step, shown[-1].steps, shown[-1].latest) == (10, 10, (0, 0.99 * 6))
 
 
