@@ -16,12 +16,13 @@ from cdrop_cli.recipe.expand import expand
 from cdrop_cli.recipe.files import RecipeFile, read_recipe
 from cdrop_cli.recipe.overrides import Overrides, as_mapping, read_override
 from cdrop_cli.recipe.yaml_reader import read_yaml
-from cdrop_cli.registry.discovery import load_registry
+from cdrop_cli.registry.discovery import Registry, load_registry
 from cdrop_cli.render.records import as_document, flat_records
 
 if TYPE_CHECKING:
     from cdrop_cli.data.sources.targets import TaskKind
     from cdrop_cli.tuning.tuner import Tuner
+    from cdrop_cli.workers.crew import Crew
     from cdrop_cli.workers.progress import Progress
     from cdrop_cli.workers.sweep import Sweep
 
@@ -54,6 +55,15 @@ def _read(recipe: Recipe) -> RecipeFile:
     return read_recipe(Path(recipe))
 
 
+def _crew(
+    registry: Registry, data_dir: PathLike | None, device: str, cluster: str | None, tensorboard: PathLike | None
+) -> "Crew":
+    from cdrop_cli.workers.crew import Crew
+
+    data_folder, curves = (Path(folder).expanduser() if folder else None for folder in (data_dir, tensorboard))
+    return Crew(registry, data_folder, device, cluster, curves)
+
+
 def plan_sweep(
     recipes: Sequence[Recipe],
     overrides: Mapping[str, Any] | Iterable[str] = (),
@@ -63,17 +73,17 @@ def plan_sweep(
     device: str = "auto",
     keep_weights: bool = False,
     cluster: str | None = None,
+    tensorboard: PathLike | None = None,
     plugins: Iterable[PathLike] = (),
     single: bool = False,
 ) -> "Sweep":
     """Validate every recipe and resolve its runs. With `single`, a recipe is the one run that `train` makes."""
     registry, changes = load_registry(map(Path, plugins)), _overrides(overrides)
     requests = [request for recipe in recipes for request in expand(_read(recipe), changes, registry, sweep=not single)]
-    from cdrop_cli.workers.crew import Crew
     from cdrop_cli.workers.sweep import Sweep, output_folder
 
-    folder, data_folder = output_folder(Path(out)), Path(data_dir).expanduser() if data_dir else None
-    return Sweep(requests, Crew(registry, data_folder, device, cluster), folder, keep_weights)
+    folder = output_folder(Path(out))
+    return Sweep(requests, _crew(registry, data_dir, device, cluster, tensorboard), folder, keep_weights)
 
 
 def finish_sweep(sweep: "Sweep", show: Callable[["Progress"], None] | None = None) -> list[StoredRun]:
@@ -91,7 +101,8 @@ def run_sweep(
     Args:
         recipe: a path, a shipped recipe's name, a recipe as a dictionary, or a function that takes a `Trial`.
         overrides: dotted keys with their values, as for `--set`.
-        options: `out`, `data_dir`, `device`, `keep_weights`, `cluster` and `plugins`, as for `cdrop sweep`.
+        options: `out`, `data_dir`, `device`, `keep_weights`, `cluster`, `tensorboard` and `plugins`, as for
+            `cdrop sweep`.
     """
     return flat_records(gather(finish_sweep(plan_sweep([recipe], overrides, **options))))
 
@@ -126,6 +137,7 @@ def plan_tuning(
     device: str = "auto",
     keep_weights: bool = False,
     cluster: str | None = None,
+    tensorboard: PathLike | None = None,
     plugins: Iterable[PathLike] = (),
 ) -> "Tuner":
     from cdrop_cli.tuning.budget import Budget
@@ -134,12 +146,11 @@ def plan_tuning(
     recipe = _recipe_for(source, target, task, ignore, features)
     from cdrop_cli.tuning.problem import Problem
     from cdrop_cli.tuning.tuner import Tuner
-    from cdrop_cli.workers.crew import Crew
     from cdrop_cli.workers.sweep import output_folder
 
     problem = Problem(recipe, _overrides(overrides), registry)
-    folder, data_folder = output_folder(Path(out)), Path(data_dir).expanduser() if data_dir else None
-    return Tuner(problem, budget, Crew(registry, data_folder, device, cluster), folder, keep_weights)
+    folder = output_folder(Path(out))
+    return Tuner(problem, budget, _crew(registry, data_dir, device, cluster, tensorboard), folder, keep_weights)
 
 
 def run_tune(source: Recipe, overrides: Mapping[str, Any] | Iterable[str] = (), **options: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from cdrop_cli.cli.options import (
     Plugins,
     ResultFormat,
     Set,
+    TensorBoard,
     refuse_bare_settings,
     typed_again,
 )
@@ -29,6 +30,7 @@ def sweep(
     data_dir: DataDir = None,
     device: Device = "auto",
     plugins: Plugins = None,
+    tensorboard: TensorBoard = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs, and the memory and time they need.")
     ] = False,
@@ -51,6 +53,7 @@ def sweep(
         device=device,
         keep_weights=keep_weights,
         cluster=cluster,
+        tensorboard=tensorboard,
         plugins=plugins or (),
     )
     from cdrop_cli.cli.output import exit_if_any_failed, write_report

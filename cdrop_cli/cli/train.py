@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from cdrop_cli.cli.console import note
-from cdrop_cli.cli.options import DataDir, Device, OneRecipe, Out, Plugins, Set, refuse_strays, typed_again
+from cdrop_cli.cli.options import DataDir, Device, OneRecipe, Out, Plugins, Set, TensorBoard, refuse_strays, typed_again
 
 if TYPE_CHECKING:
     from cdrop_cli.analysis.rows import StoredRun
@@ -50,6 +50,7 @@ def train(
     data_dir: DataDir = None,
     device: Device = "auto",
     plugins: Plugins = None,
+    tensorboard: TensorBoard = None,
 ) -> None:
     """Train one run and keep its weights."""
     from cdrop_cli.api import finish_sweep, plan_sweep
@@ -62,6 +63,7 @@ def train(
         data_dir=data_dir,
         device=device,
         keep_weights=True,
+        tensorboard=tensorboard,
         plugins=plugins or (),
         single=True,
     )

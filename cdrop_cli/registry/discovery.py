@@ -47,6 +47,14 @@ class Entry:
         return self.code.source if self.code else None
 
 
+def _manager_of(plugins: Mapping[str, object]) -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("cdrop")
+    manager.add_hookspecs(hooks)
+    for name, plugin in plugins.items():
+        manager.register(plugin, name)
+    return manager
+
+
 class Registry:
     def __init__(self, files: Iterable[Path] = ()) -> None:
         self.files = tuple(files)
@@ -54,9 +62,7 @@ class Registry:
         self._entries: dict[Category, list[Entry]] = {}
         self._code: dict[str, PluginCode] = {}
         self._plugin_files = PluginFiles(self.files)
-        self._manager = pluggy.PluginManager("cdrop")
-        self._manager.add_hookspecs(hooks)
-        self._manager.register(builtin, BUILT_IN)
+        self._manager = _manager_of({BUILT_IN: builtin})
         for point in entry_points(group="cdrop"):
             try:
                 self._register(point.name, *load_installed(point))
@@ -94,6 +100,11 @@ class Registry:
     @property
     def plugins(self) -> list[str]:
         return [name for name, _ in self._manager.list_name_plugin()]
+
+    def hooks_with(self, others: Mapping[str, object]) -> pluggy.HookRelay:
+        """The hooks of its plugins and of these others, which serve one command while a registry serves many."""
+        self._make_current()
+        return _manager_of({**dict(self._manager.list_name_plugin()), **others}).hook
 
     def entries(self, category: Category) -> list[Entry]:
         if category not in self._entries:

@@ -19,6 +19,7 @@ from cdrop_cli.study.runs import Run
 from cdrop_cli.workers.compiling import compile_policy
 from cdrop_cli.workers.environment import Environment, remember
 from cdrop_cli.workers.estimate import estimate_seconds
+from cdrop_cli.workers.live.audience import Audience
 from cdrop_cli.workers.local import Inline, Processes, Workers
 
 if TYPE_CHECKING:
@@ -45,9 +46,15 @@ class Crew:
     """It can serve one sweep after another, without reading the data or starting its processes again."""
 
     def __init__(
-        self, registry: Registry, data_folder: Path | None = None, device: str = "auto", cluster: str | None = None
+        self,
+        registry: Registry,
+        data_folder: Path | None = None,
+        device: str = "auto",
+        cluster: str | None = None,
+        tensorboard: Path | None = None,
     ) -> None:
         compile_policy()  # a misspelt one is refused before anything starts
+        self.audience = Audience(registry, tensorboard)
         self.environment = Environment.here(registry, data_folder)
         self._cluster = _connect(cluster, device) if cluster else None
         self.machine = self._cluster.machine if self._cluster else find_machine(device)

@@ -60,6 +60,8 @@ class Dispatcher:
             for flight in self._flights.values():
                 flight.locks.close()
             raise
+        finally:
+            self._crew.audience.close()
         if self._skipped and not self.stopping():
             log.warning(
                 "Another command is training %d of these runs.", sum(held for _, held in self._skipped.values())
@@ -86,6 +88,7 @@ class Dispatcher:
             self._tracker.land(pack, finished=not held)
             return None
         flight = self._flights[pack.id] = _Flight(pack, runs, locks)
+        self._crew.audience.expect(runs)
         return flight
 
     def _job(self, flights: Sequence[_Flight]) -> Job:
@@ -93,8 +96,8 @@ class Dispatcher:
         sharers = Counter(plan.runs[0].shape for plan in plans)
         queued = Counter(run.shape for pack in self._queue if pack.runs[0].shape in sharers for run in pack.runs)
         to_come = {shape: count / sharers[shape] / len(self._machine.slots) for shape, count in queued.items()}
-        ledger = self._ledger
-        return Job(plans, wanted, self._crew.environment, ledger.out.absolute(), ledger.keep_weights, to_come)
+        ledger, live = self._ledger, self._crew.audience.is_listening
+        return Job(plans, wanted, self._crew.environment, ledger.out.absolute(), ledger.keep_weights, to_come, live)
 
     def send(self, event: Event) -> None:
         flight = self._flights.get(event.pack)
@@ -102,15 +105,22 @@ class Dispatcher:
             self._note_once(event.text)
         elif event.kind == "resumed":
             log.info("Resuming from step %s.", f"{event.step:,}")
+        elif event.kind == "evaluated":
+            self._crew.audience.hear(event.evaluations)
         elif flight and event.kind == "saved":
             self._ledger.note_progress(flight.pack, flight.runs, event.step)
         elif flight:
             self._tracker.advance(flight.pack, event)
 
+    def _settle(self, pack: PackPlan, outcomes: dict[str, Outcome]) -> None:
+        self._ledger.settle(pack, outcomes)
+        for run_id, outcome in outcomes.items():
+            self._crew.audience.finish(run_id, outcome.result)
+
     def _land(self, flight: _Flight, pending: Pending, shared: bool) -> None:
         pack, error = flight.pack, pending.exception()
         if error is None:
-            self._ledger.settle(pack, pending.result())
+            self._settle(pack, pending.result())
             self._tracker.land(pack, finished=not self.stopping())
             return
         if isinstance(error, InputError):
@@ -132,4 +142,4 @@ class Dispatcher:
         if not again:
             reason = "its process was killed, perhaps for lack of memory" if died else describe(error)
             self._note_once(f"A run failed: {reason}")
-            self._ledger.settle(pack, {run.id: Outcome(Result(status="failed", error=reason)) for run in flight.runs})
+            self._settle(pack, {run.id: Outcome(Result(status="failed", error=reason)) for run in flight.runs})

@@ -58,6 +58,8 @@ class Sweep:
             packs = self._ledger.enter(self.runs, self.machine)
             if announced:
                 announce(self.runs, packs, self._ledger, self.machine)
+            finished = (run for run in self.runs if run.id not in self._ledger.wanted)
+            self.crew.audience.replay((run, self._ledger.folder(run).record().result) for run in finished)
             if packs:
                 tracker = Tracker(packs, self._ledger.wanted, show)
                 Dispatcher(self.crew, self._ledger, tracker, stopping, packs).run()
