@@ -16,7 +16,7 @@ from cdrop_cli.render.figures.charts import Chart, Panel, first_panels, folded, 
 from cdrop_cli.render.figures.curves import curve_panels, retain_panels, score_panel
 from cdrop_cli.render.figures.differences import differences_figure
 from cdrop_cli.render.figures.grids import grid_charts
-from cdrop_cli.render.labels import block_titles, dataset_title, model_title, row_titles
+from cdrop_cli.render.labels import block_titles, dataset_title, model_title, title_parts
 from cdrop_cli.render.layouts import Names
 
 __all__ = ["differences_figure", "page_charts", "panel_figure", "results_figure"]
@@ -38,15 +38,10 @@ def _titled_blocks(report: Report) -> list[tuple[Block, str]]:
     return list(zip(found, block_titles([block.rows for block in found]), strict=True))
 
 
-def _shared_title(rows: Sequence[Row]) -> str:
-    """The data set and model, which the titles of several rows leave out if they all share them."""
-    names = ({title(row) for row in rows} for title in (dataset_title, model_title))
-    return " ".join(own.pop() for own in names if len(own) == 1).strip() if len(rows) > 1 else ""
-
-
-def _whole_titles(rows: Sequence[Row]) -> dict[Row, str]:
-    shared = _shared_title(rows)
-    return {row: f"{shared} {title}".strip() for row, title in row_titles(rows).items()}
+def _whole_titles(rows: Sequence[Row]) -> dict[Row, list[str]]:
+    """In parts: each row's data set and model, then whatever else tells it from the others."""
+    parts = {row: [dataset_title(row), model_title(row), *own] for row, own in title_parts(rows).items()}
+    return {row: list(dict.fromkeys(filter(None, own))) for row, own in parts.items()}
 
 
 def _by_schedule(title: str, panels: Sequence[Panel], rows: Sequence[Row], names: Names) -> Chart:
@@ -67,13 +62,15 @@ def _figure_charts(report: Report) -> list[Chart]:
             else:
                 lead = [] if curve_panels(row, ["test"], names) else curve_panels(row, ["loss", "val"], names)
             if lead:
-                charts.append(_by_schedule(titles[row], [*lead, score_panel(row, names)], [row], names))
+                charts.append(_by_schedule(" ".join(titles[row]), [*lead, score_panel(row, names)], [row], names))
             else:
                 plain.append(row)
-    if len(plain) > 1:
-        panels = [replace(score_panel(row, names), title=title) for row, title in row_titles(plain).items()]
-        return [_by_schedule(_shared_title(plain), panels, plain, names), *charts]
-    return [*(_by_schedule(titles[row], [score_panel(row, names)], [row], names) for row in plain), *charts]
+    if not plain:
+        return charts
+    shared = [part for part in titles[plain[0]] if all(part in titles[row] for row in plain)]
+    own = {row: " ".join(part for part in titles[row] if part not in shared) for row in plain}
+    panels = [replace(score_panel(row, names), title=own[row]) for row in plain]
+    return [_by_schedule(" ".join(shared), panels, plain, names), *charts]
 
 
 def page_charts(report: Report) -> Iterator[Chart]:
@@ -88,7 +85,7 @@ def page_charts(report: Report) -> Iterator[Chart]:
             if row.has_results and (row in advised or not _is_grid(block)):
                 curves = curve_panels(row, ["val", "loss", "val_loss"], names)
                 panels = [score_panel(row, names), *curves, *retain_panels(row, names)]
-                yield _by_schedule(titles[row], panels, [row], names)
+                yield _by_schedule(" ".join(titles[row]), panels, [row], names)
 
 
 def _columns(chart: Chart) -> int:

@@ -27,6 +27,10 @@ def _scale(row: Row) -> Hashable:
     return score.name, score.sign, score.unit or (row.recipe, score_title(row, ""))
 
 
+def _name(comparison: Comparison, wording: Wording) -> str:
+    return folded(wording.name(comparison.pairing), 24)
+
+
 def _sections(judged: Sequence[Judged], wording: Wording) -> list[list[Judged]]:
     return grouped(judged, lambda each: wording.context(each[0].pairing))
 
@@ -49,7 +53,7 @@ def _plot(judged: Sequence[Judged], wording: Wording, axes: Axes) -> None:
             seeds, face = comparison.pairing.differences, colour if comparison.outcome in _MARKS else "white"
             axes.plot(seeds, np.full(len(seeds), place + 0.28), "|", color=colour, alpha=0.6, ms=5)
             axes.errorbar(found.mean, place, xerr=found.margin, fmt=marker, color=colour, mfc=face, capsize=3)
-            names[place] = folded(wording.name(comparison.pairing), 24)
+            names[place] = _name(comparison, wording)
     axes.set_yticks(list(names), names.values())
     axes.set_ylim(max(names) + 0.7, -0.6)
     axes.axvline(0, color="black", lw=1, zorder=1)
@@ -65,7 +69,8 @@ def differences_figure(wording: Wording) -> Figure | None:
     if not (judged := [(each, each.difference) for each in wording.verdict.comparisons if each.difference]):
         return None
     panels = grouped(judged, lambda each: _scale(each[0].pairing.row))
-    heights = [_LINE * (_lines(panel, wording) + 0.3) for panel in panels]
+    most_lines = 1 + max(_name(comparison, wording).count("\n") for comparison, _ in judged)
+    heights = [_LINE * max(1, 0.65 * most_lines) * (_lines(panel, wording) + 0.3) for panel in panels]
     examples = examples_name(comparison.pairing.arm.score for comparison, _ in judged)
     covered = dict.fromkeys(f"seeds and {examples}" if found.limit else "seeds only" for _, found in judged)
     with style():
