@@ -1,7 +1,10 @@
 """Estimates of the memory that training takes."""
 
+from math import prod
+
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.engine.machine import Machine
+from cdrop_cli.store.records import DataFacts
 
 PROCESS_BYTES = 600 << 20
 # Master, gradient, two moments, working copy and its gradient, initial and best weights, a checkpoint being written.
@@ -13,6 +16,12 @@ _BYTES_AN_ACTIVATION = 10
 def run_bytes(parameters: int, activations: int) -> int:
     """For one run whose batch produces this many activations."""
     return parameters * _BYTES_A_PARAMETER + activations * _BYTES_AN_ACTIVATION
+
+
+def data_bytes(data: DataFacts) -> int:
+    """For the data set and its splits. A table holds an index for each category, whatever its one-hot width."""
+    values = data.encoding.plain + len(data.encoding.categories) if data.encoding else prod(data.input_shape)
+    return 2 * (data.train + data.val + data.test) * values * (4 if data.takes_vectors else 1)
 
 
 def in_words(size: float) -> str:

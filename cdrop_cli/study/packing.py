@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
-from math import ceil, prod
+from math import ceil
 
 from cdrop_cli.base.digests import digest
 from cdrop_cli.engine.machine import Machine
 from cdrop_cli.store.records import Placement, Record
-from cdrop_cli.study.memory import PROCESS_BYTES
+from cdrop_cli.study.memory import PROCESS_BYTES, data_bytes
 from cdrop_cli.study.runs import Run
 
 # On a CPU, stacking pays while Python's overhead is a real share of the step: up to about this many weights a pack.
@@ -49,9 +49,7 @@ class PackPlan:
 
     @property
     def memory(self) -> int:
-        data = self.runs[0].data
-        inputs = (data.train + data.val + data.test) * prod(data.input_shape)
-        return PROCESS_BYTES + 2 * inputs + sum(run.memory for run in self.runs)
+        return PROCESS_BYTES + data_bytes(self.runs[0].data) + sum(run.memory for run in self.runs)
 
     @property
     def lanes(self) -> int:
@@ -89,7 +87,7 @@ def _largest(run: Run, machine: Machine) -> int:
         most = min(
             most, _CPU_STACK_WEIGHTS // max(found.parameters, found.activations * run.settings.train.batch_size // 4)
         )
-    return max(1, min(most, machine.memory // 2 // run.memory))
+    return max(1, min(most, (machine.memory - data_bytes(run.data)) // 2 // run.memory))
 
 
 def _in_order(runs: Sequence[Run]) -> tuple[Run, ...]:
