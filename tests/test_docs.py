@@ -4,9 +4,20 @@ from pathlib import Path
 
 import pytest
 
+from cdrop_cli.workers import crew
 from tests.made_up import RESNET_PLUGIN, RGB, ROOT, SCHEDULES_PLUGIN, houses, install, write_photos
 
-PAGES = ["recipes", "schedules", "own-data", "tables", "own-model", "plugins", "using-results", "statistics"]
+PAGES = [
+    "functions",
+    "recipes",
+    "schedules",
+    "own-data",
+    "tables",
+    "own-model",
+    "plugins",
+    "using-results",
+    "statistics",
+]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -15,6 +26,8 @@ def test_a_pages_examples_run(page, cdrop, tmp_path, monkeypatch):
     """Blocks run in order. One that begins `# file: NAME` is saved, and `pip` lines count as done."""
     install(tmp_path / "site", "cdrop-schedules", "cdrop_schedules", monkeypatch, SCHEDULES_PLUGIN)
     install(tmp_path / "site", "cdrop-resnet", "cdrop_resnet", monkeypatch, RESNET_PLUGIN)
+    monkeypatch.syspath_prepend(tmp_path)  # as in a notebook
+    monkeypatch.setattr(crew, "_WORTH_A_PROCESS_SECONDS", float("inf"))
     write_photos(Path("photos"), RGB, side=12)
     houses(100).to_csv("houses.csv", index=False)
     names, folder, ran = {}, "", 0
@@ -29,6 +42,7 @@ def test_a_pages_examples_run(page, cdrop, tmp_path, monkeypatch):
                 if program == "cdrop":
                     shown = cdrop(*(folder if word == "RUN" else word for word in arguments)).stdout
                     folder = shown.partition("Run folder: ")[2].strip() or folder
+                    assert "did not follow" not in shown
                     ran += 1
     assert ran >= 3
 

@@ -131,6 +131,16 @@ class Arm:
         courses = (run.record.result.course for run in self.done)
         return next((course.lapse for course in courses if course and course.lapse), None)
 
+    @property
+    def fixed_seed(self) -> int | None:
+        """The one that its function gives torch in every run, if it overrides the trial's so."""
+        seeds = {run.record.result.torch_seed for run in self.done}
+        return seeds.pop() if len(seeds) == 1 < len(self.done) else None
+
+    @property
+    def is_one_run_repeated(self) -> bool:
+        return self.fixed_seed is not None and len(set(self.values("final").values())) == 1
+
     def repeats(self, other: "Arm") -> bool:
         """Whether the two have runs for the same seed, and all of those went exactly alike."""
         shared = self.runs.keys() & other.runs.keys()

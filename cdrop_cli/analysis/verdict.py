@@ -21,6 +21,7 @@ class Finding(StrEnum):
 class Obstacle(StrEnum):
     same = "they are the same runs"
     lapse = "the function did not follow its schedule"
+    unseeded = "every seed gave the same run"
     diverged = "a run diverged"
     seeds = "it takes two seeds finished in both"
     one_group = "the test examples are all one group"
@@ -46,6 +47,8 @@ class Pairing:
             return Obstacle.same
         if self.arm.label != self.baseline.label and (self.arm.lapse or self.baseline.lapse):
             return Obstacle.lapse
+        if self.arm.is_one_run_repeated and self.baseline.is_one_run_repeated:
+            return Obstacle.unseeded
         if self.arm.troubles["diverged"] or self.baseline.troubles["diverged"]:
             return Obstacle.diverged  # leaving it out would flatter its arm
         if len(self.differences) < 2:

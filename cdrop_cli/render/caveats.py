@@ -55,11 +55,13 @@ def _failure(run: StoredRun) -> str:
     return f"Failed: {run.record.result.error}{where}"
 
 
-def _about_the_schedules(rows: Sequence[Row]) -> Iterator[str]:
-    """As functions followed them."""
+def _about_the_functions(rows: Sequence[Row]) -> Iterator[str]:
+    """Where they did not follow their trials."""
     arms = [arm for row in rows if row.record.maker == "function" for arm in row.arms.values()]
     for alike in grouped((arm for arm in arms if arm.lapse), lambda arm: arm.lapse)[:_MOST_REASONS]:
         yield f"No verdict on {listed(in_order(arm.label for arm in alike))}: {alike[0].lapse}."
+    for seed in dict.fromkeys(arm.fixed_seed for arm in arms if arm.fixed_seed is not None):
+        yield f"The function seeds torch with {seed} in every run, which hides how much runs vary; use trial.seed."
     ramped = [run.record for arm in arms if not arm.lapse and len(set(arm.role.strengths)) > 1 for run in arm.done]
     if short := {record.id for record in ramped if 2 * record.result.steps < record.total_steps}:
         yield f"{counted(len(short), 'run')} ended before half of total_steps, and so of the schedule."
@@ -81,7 +83,7 @@ def caveats(rows: Sequence[Row]) -> list[str]:
         notes.append(f"Of {counted(len(runs), 'run')}: {counts}. They are left out of the means.")
     failures = grouped((run for run in runs if run.status == "failed"), lambda run: run.record.result.error)
     notes += [_failure(alike[0]) for alike in failures[:_MOST_REASONS]]
-    notes += _about_the_schedules(rows)
+    notes += _about_the_functions(rows)
     return list(dict.fromkeys([*notes, *(f"Left out: {run.damage}." for run in runs if run.damage)]))
 
 

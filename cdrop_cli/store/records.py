@@ -141,6 +141,8 @@ class Result(BaseModel):
     logged: dict[str, dict[int, float]] = {}
     """What a function gave `trial.log`, by name and step. Its `curves` hold only what it returned."""
     course: Course | None = None
+    torch_seed: int | None = None
+    """What torch's generator had last been seeded with when a function returned."""
     reads: dict[str, str] = {}
     """Digests of the user's files that a function read as it ran, by path."""
 

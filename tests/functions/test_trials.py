@@ -117,6 +117,13 @@ def test_a_schedule_that_is_not_followed_gets_no_verdict_and_no_recommendation(c
     assert "curriculum" not in found["answer"]["text"]
 
 
+def test_one_run_repeated_under_many_seeds_proves_nothing(cdrop, script):
+    run_sweep(script("torch.manual_seed(42)", *LOOP, "return {'test': torch.rand(())}"))
+    found = report(cdrop)
+    assert {each["verdict"] for each in found["comparisons"]} == {"no verdict: every seed gave the same run"}
+    assert any("seeds torch with 42" in note for note in found["notes"])
+
+
 def test_stopping_early_is_allowed(cdrop, script):
     run_sweep(script(SCHEDULE, "for _ in range(3): train(); dropout.step()", NOISE))
     found = report(cdrop)

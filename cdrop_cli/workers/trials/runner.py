@@ -53,12 +53,14 @@ def run_trial(job: Job, device: torch.device, link: Link) -> dict[str, Outcome]:
                 return {run.id: Outcome(Result())}
             failure = Result(status="failed", steps=follower.steps, error=describe(error))
             return {run.id: Outcome(failure, traceback=traceback.format_exc())}
+        torch_seed = torch.initial_seed()
     follower.report()
     result = Result(
         steps=follower.steps,
         seconds=round(time.monotonic() - began, 2),
         device=device_name(device),
         versions=versions(),
+        torch_seed=torch_seed,
         reads=digests_of(reads.files, began_ns),
         logged=follower.logged,
         course=follower.course(assignment),
