@@ -7,7 +7,7 @@ from tests.workers.processes import start, wait_until
 WAITS = (
     "import time",
     "dropout = trial.scheduler(model, total_steps=1)",
-    "dropout.step()",
+    "for _ in torch.utils.data.DataLoader([0], num_workers=1): dropout.step()",
     "while trial.seed and not Path('go').exists():",
     "    Path('waiting').touch(); time.sleep(0.01); trial.log(1)",
     "return {'test': trial.seed}",

@@ -1,6 +1,7 @@
 """Calling a user's function for one run."""
 
 import copy
+import multiprocessing
 import sys
 import time
 import traceback
@@ -28,12 +29,19 @@ from cdrop_cli.workers.trials.returned import Returned, read_returned
 from cdrop_cli.workers.trials.trial import Trial
 
 
+def _start_processes_as_a_script_would() -> None:
+    """A worker process inherits the way in which it was started, and a `DataLoader` cannot start its own by loky's."""
+    if multiprocessing.parent_process():
+        multiprocessing.set_start_method(multiprocessing.get_all_start_methods()[0], force=True)
+
+
 def run_trial(job: Job, device: torch.device, link: Link) -> dict[str, Outcome]:
     """Whatever the function raises or returns is this run's outcome, and no other's."""
     (plan,) = job.plans
     (run,) = plan.runs
     settings, follower = run.settings, Follower(run.id, plan.id, link, job.live_curves)
     assert settings.function
+    _start_processes_as_a_script_would()
     # Seeding also keeps a worker's other threads waiting, which would share the generators. Stdout is the report's.
     with seeded(run.seed), redirect_stdout(sys.stderr), register_optimizer_step_post_hook(follower.on_update):
         torch.manual_seed(run.seed)  # for GPUs too
