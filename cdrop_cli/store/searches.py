@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SEARCHES, JOURNAL = ".searches", "search.json"
+TUNED = "-tuned"
+"""What `tune` adds to a recipe's name to name its study."""
 UNDER_WAY = "runs"
 """A search's folder for the runs of its current round, and for those that failed."""
 

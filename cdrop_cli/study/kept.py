@@ -12,6 +12,7 @@ from cdrop_cli.recipe.overrides import DEFAULT_NAMES
 from cdrop_cli.render.labels import setting_label
 from cdrop_cli.store.folder import WEIGHTS, RunFolder, find_runs
 from cdrop_cli.store.records import Record, Role
+from cdrop_cli.store.searches import TUNED
 from cdrop_cli.store.studies import Study, find_studies, study_name
 
 log = logging.getLogger(__name__)
@@ -40,16 +41,17 @@ def _kept_at(asked_together: Sequence[_Candidate]) -> int:
     return min(asked, max(((each.folder.path / WEIGHTS).stat().st_mtime_ns for each in kept), default=0))
 
 
-def _latest(study: Study) -> tuple[list[_Candidate], int]:
+def _latest(studies: Sequence[Study], name: str) -> tuple[list[_Candidate], int]:
     """The models of the last command that kept any, and when that was."""
     candidates = [
         _Candidate(run.folder, run.record, role, run.has_weights)
+        for study in studies
         for run in study.runs
         for role in run.roles
         if run.record and role.recipe == study.name
     ]
     if not any(each.has_weights for each in candidates):
-        raise InputError(f"{study.name} has no kept model; `cdrop train` and `sweep --keep-weights` keep one")
+        raise InputError(f"{name} has no kept model; `cdrop train` and `sweep --keep-weights` keep one")
     latest = max(grouped(candidates, lambda each: each.role.order[0]), key=_kept_at)
     by_run = {each.folder: each for each in latest if each.has_weights}
     return list(by_run.values()), _kept_at(latest)
@@ -73,14 +75,24 @@ def _choose(models: Sequence[_Candidate], name: str) -> tuple[_Candidate, str]:
     return next(usual, models[0]), f"one of {len(models):,}, which have no validation split to rank them"
 
 
-def _kept_model(study: Study) -> tuple[RunFolder, Record]:
-    models, kept_at = _latest(study)
-    chosen, reason = _choose(models, study.name)
+def _kept_model(studies: Sequence[Study], name: str) -> tuple[RunFolder, Record]:
+    models, kept_at = _latest(studies, name)
+    chosen, reason = _choose(models, name)
     cell = [setting_label(axis, value) for axis, value in chosen.role.cell.items()]
-    what = ", ".join([chosen.role.schedule, *cell, f"seed {chosen.record.seed}"])
+    what = ", ".join([chosen.role.recipe, chosen.role.schedule, *cell, f"seed {chosen.record.seed}"])
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(kept_at / 1e9))
     log.info("Using %s (%s; kept %s): %s.", chosen.folder.path, what, when, reason)
     return chosen.folder, chosen.record
+
+
+def _by_recipe(out: Path) -> dict[str, list[Study]]:
+    """A recipe's name also stands for the study that `tune` has made of it."""
+    studies = find_studies(out)
+    by_recipe = {name: [study] for name, study in studies.items()}
+    for name, study in studies.items():
+        if study.searches and name.endswith(TUNED):
+            by_recipe.setdefault(name.removesuffix(TUNED), []).append(study)
+    return by_recipe
 
 
 def open_run(given: str, runs: Path | None = None) -> tuple[RunFolder, Record]:
@@ -92,10 +104,11 @@ def open_run(given: str, runs: Path | None = None) -> tuple[RunFolder, Record]:
     inside = list(find_runs(path)) if path.is_dir() else []
     if len(inside) == 1 and runs is None:
         return inside[0], inside[0].record()
-    studies = find_studies(out)
+    studies = _by_recipe(out)
     if path.is_dir() and path.as_posix() not in studies:
         holds = f"it holds {len(inside):,} runs" if inside else "it has no run.json"
         raise InputError(
             f"{path} is not one run's folder: {holds}. Name a recipe, with --runs if its runs are not in runs/"
         )
-    return _kept_model(studies[study_name(given, studies, out, "--runs")])
+    name = study_name(given, studies, out, "--runs")
+    return _kept_model(studies[name], name)

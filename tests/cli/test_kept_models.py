@@ -12,7 +12,7 @@ from PIL import Image
 from torch import nn
 
 import cdrop_cli
-from cdrop_cli import InputError, load_model, load_results, run_sweep
+from cdrop_cli import InputError, load_model, load_results, run_sweep, run_tune
 from cdrop_cli.store.folder import RunFolder
 
 PLUGIN = """
@@ -78,6 +78,15 @@ def test_the_last_train_wins_even_if_it_is_worse_or_was_stored_already(cdrop, ti
     cdrop("sweep", tiny(), "--set=sweep.schedules=curriculum")  # it meets the good run, but keeps no model
     assert used(cdrop, "tiny") == bad
     assert trained(cdrop, tiny()) == good == used(cdrop, "tiny")
+
+
+def test_after_tune_the_recipes_name_means_the_tuned_model_until_the_next_train(cdrop, tiny):
+    own = trained(cdrop, tiny())
+    tuned = run_tune(tiny(), runs=4, keep_weights=True)["answer"]["folder"]
+    assert used(cdrop, "tiny") == used(cdrop, "tiny-tuned") == tuned
+    assert trained(cdrop, tiny()) == own == used(cdrop, "tiny") and used(cdrop, "tiny-tuned") == tuned
+    cdrop("remove", "tiny-tuned", "--yes")
+    assert [str(path) for path in Path("runs").iterdir() if path.is_dir()] == [own]
 
 
 def test_a_sweeps_models_are_ranked_on_validation_alone(cdrop, tiny, caplog):

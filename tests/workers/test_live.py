@@ -6,14 +6,17 @@ import sys
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import pytest
+from distributed import LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from cdrop_cli import load_results, run_sweep
+from cdrop_cli import load_results, run_sweep, run_tune
 from cdrop_cli.store.folder import RunFolder
 from cdrop_cli.workers import dispatch, job
 from cdrop_cli.workers.live.names import as_folder_name
+from tests.made_up import ROOT
+from tests.workers.test_cluster import HERE_ONLY
 
 TWO = {"sweep.schedules": ["none", "curriculum"], "sweep.seeds": 1, "dataset.val_size": 50}
 HOOK = """
@@ -104,6 +107,30 @@ def test_a_hook_that_raises_costs_neither_training_nor_other_curves(tiny, caplog
     runs = run_sweep(tiny(), TWO, plugins=hook(**fault), tensorboard="curves")
     assert [run["status"] for run in runs] == ["done", "done"] and written() == stored()
     assert caplog.text.count("The curves of hook.py") == 1
+
+
+def test_a_cluster_gives_the_same_curves(tiny):
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, protocol="tcp://", **HERE_ONLY) as cluster:
+        run_sweep(tiny(), TWO, cluster=cluster.scheduler_address, tensorboard="curves")
+    assert len(written()) == 2 and written() == stored()
+
+
+def test_a_searchs_runs_are_set_apart_and_have_no_test_curve(tiny):
+    run_tune(tiny(), runs=4, tensorboard="curves")
+    assert {("/search/" in name, "accuracy/test" in tags) for name, tags in written().items()} == {
+        (True, False),
+        (False, True),
+    }
+    assert any("/search/constant/retain.input=0.8,retain.fc=0.5/" in name for name in written())
+
+
+def test_the_plugin_in_the_docs_keeps_a_logbook(tiny):
+    page = (ROOT / "docs/plugins.md").read_text("utf-8")
+    Path("logbook.py").write_text(page.partition("# file: logbook.py")[2].partition("```")[0])
+    run, _ = run_sweep(tiny(), TWO, plugins=["logbook.py"])
+    (book,) = Path("logbook/tiny/none").iterdir()
+    _, last = map(json.loads, book.read_text().splitlines())
+    assert (last["step"], last["test"], last["val"]) == (20, run["final"], run["final-val"])
 
 
 def test_no_evaluation_is_sent_when_nobody_listens(tiny, monkeypatch):

@@ -1,6 +1,8 @@
 """A run as the hooks for curves see it."""
 
 import re
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from cdrop_cli.registry.hooks import RunInfo
 from cdrop_cli.render.labels import setting_label
@@ -17,6 +19,14 @@ def as_folder_name(text: str) -> str:
     return f"_{name}" if not name or _WINDOWS_DEVICES.fullmatch(name) else name
 
 
+def _labels(cell: Mapping[str, Any], section: str = "") -> Iterator[str]:
+    for axis, value in cell.items():
+        if isinstance(value, dict):
+            yield from _labels(value, f"{section}{axis}.")
+        else:
+            yield setting_label(section + axis, value)
+
+
 def run_info(run: Run) -> RunInfo:
     role, parts = run.roles[0], [run.roles[0].recipe]
     own = [each for each in run.roles if each.recipe == role.recipe]
@@ -24,8 +34,7 @@ def run_info(run: Run) -> RunInfo:
     cell = {axis: value for axis, value in role.cell.items() if all(each.cell.get(axis) == value for each in own)}
     if run.settings.dataset.blind:
         parts.append("search")
-        cell |= {f"retain.{group}": retain for group, retain in run.settings.retain.items()}
-    parts += [role.schedule, ",".join(setting_label(axis, value) for axis, value in cell.items())]
+    parts += [role.schedule, ",".join(_labels(cell))]
     fold = f"-fold{run.data.fold}" if run.data.folds > 1 else ""
     parts.append(f"seed{run.seed}{fold}-{run.id[:8]}")
     name = "/".join(as_folder_name(part) for part in parts if part)
