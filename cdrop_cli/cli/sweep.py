@@ -1,5 +1,6 @@
 """`cdrop sweep`."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -63,8 +64,8 @@ def sweep(
     from cdrop_cli.render.compose import compose
 
     if dry_run:
-        planned.crew.close()
-        print_preview(planned.preview())
+        with closing(planned.crew):
+            print_preview(planned.preview())
         return
     with progress_display() as show:
         runs = finish_sweep(planned, show)

@@ -85,6 +85,7 @@ def tune(
         device=device,
         keep_weights=keep_weights,
         cluster=cluster,
+        tensorboard=tensorboard,
         plugins=plugins or (),
         target=target,
         task=task.value if task else None,

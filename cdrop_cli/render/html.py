@@ -19,6 +19,7 @@ from cdrop_cli.render.figures import differences_figure, page_charts, panel_figu
 from cdrop_cli.render.figures.charts import first_panels, spread_note
 from cdrop_cli.render.labels import value_label
 from cdrop_cli.render.table import COMMAND, Best, Table
+from cdrop_cli.render.tuning.report import TunedReport
 
 _MOST_PANELS = 90
 
@@ -60,6 +61,7 @@ def to_html(report: Report) -> str:
         title=", ".join(recipes),
         report=report,
         differences=differences_figure(report.wording),
+        search=report.search_figure() if isinstance(report, TunedReport) else None,
         charts=charts,
         cut=cut,
         classes=class_tables(report.rows, None),

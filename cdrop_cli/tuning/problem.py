@@ -18,9 +18,9 @@ from cdrop_cli.recipe.settings import read_schedule
 from cdrop_cli.registry.discovery import Registry
 from cdrop_cli.store.journal import Candidate
 from cdrop_cli.store.records import Role
+from cdrop_cli.store.searches import TUNED
 from cdrop_cli.tuning.space import ALWAYS_TRIED, Space
 
-_SUFFIX = "-tuned"
 _VALIDATION = "20%"
 _MOST_GROUPS = 5
 _USUAL_RETAIN = 0.9
@@ -42,7 +42,7 @@ class Problem:
         self._say_what_is_left_out()
         if own.settings.function is None:
             document = _with_one_split(document, own)
-        name = recipe.name.removesuffix(_SUFFIX) + _SUFFIX
+        name = recipe.name.removesuffix(TUNED) + TUNED
         self.recipe = replace(recipe, name=name, document=document)
         self._is_a_callable = bool(own.settings.function and own.settings.function.parcel)
         self._own_retain = own.settings.retain

@@ -13,7 +13,6 @@ from cdrop_cli.study.packing import width
 from cdrop_cli.study.runs import Run
 from cdrop_cli.workers.crew import Crew
 from cdrop_cli.workers.dispatch import Dispatcher
-from cdrop_cli.workers.estimate import estimate_seconds
 from cdrop_cli.workers.progress import Progress, Tracker
 from cdrop_cli.workers.signals import deferred_signals
 
@@ -50,8 +49,7 @@ class Sweep:
         at_once = width(packs, machine)
         sharing = at_once if machine.kind == "cpu" and not machine.remote else 1
         memory = max((pack.memory for pack in packs), default=0) * sharing
-        seconds = None if machine.remote else estimate_seconds(packs, self.crew.environment, machine.slots[0], at_once)
-        return Preview(self.runs, self._ledger.wanted, memory, seconds)
+        return Preview(self.runs, self._ledger.wanted, memory, self.crew.estimate_seconds(packs))
 
     def train(self, show: Callable[[Progress], None], announced: bool = True) -> None:
         with deferred_signals() as stopping:
