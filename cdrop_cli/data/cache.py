@@ -31,7 +31,7 @@ def cached(name: str, key: object, make: Callable[[], Array]) -> Array:
     array = None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with FileLock(path.with_suffix(".lock"), fallback_to_soft=False):
             try:
                 return np.load(path, mmap_mode="c")
             except (FileNotFoundError, ValueError, EOFError):

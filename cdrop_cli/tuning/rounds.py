@@ -11,7 +11,8 @@ from cdrop_cli.tuning.budget import Budget
 from cdrop_cli.tuning.proposals import propose
 from cdrop_cli.tuning.space import Space
 
-_RACES, _RACING_SHARE, _MOST_RACING_RUNS, _MOST_RACERS = 2, 0.4, 192, 12
+_RACES, _RACING_SHARE, _MOST_RACING_RUNS = 2, 0.4, 192
+_FEWEST_RACERS, _MOST_RACERS = 2, 12
 _EXPLORING_ROUNDS, _MOST_RUNS_A_SLOT = 3, 32
 
 
@@ -25,8 +26,8 @@ def _explore(space: Space, journal: Journal, runs: int) -> Round | None:
 def _race(journal: Journal, runs: int) -> Round | None:
     """A third of each side's leaders go on, and all of them get the same seeds."""
     sides, runs_a_side = [journal.leaders(constant) for constant in SIDES], runs // len(SIDES)
-    count = min(max(2, ceil(max(map(len, sides)) / 3)), _MOST_RACERS, runs_a_side)
-    if count < 2:
+    count = min(max(_FEWEST_RACERS, ceil(max(map(len, sides)) / 3)), _MOST_RACERS, runs_a_side)
+    if count < _FEWEST_RACERS:
         return None
     racers: list[Candidate] = [candidate for leaders in sides if len(leaders) > 1 for candidate in leaders[:count]]
     seeds = journal.rounds[-1].seeds + runs_a_side // count
@@ -42,6 +43,8 @@ def next_round(space: Space, journal: Journal, budget: Budget, slots: int) -> Ro
         return _explore(space, journal, max(len(SIDES), min(slots, left // _EXPLORING_ROUNDS)))
     total = journal.runs + left
     for_races = min(int(_RACING_SHARE * total), _MOST_RACING_RUNS)
+    if for_races < _FEWEST_RACERS * len(SIDES):
+        for_races = 0
     if (to_explore := left - for_races) >= len(SIDES):
         most = min(max(2 * len(SIDES), (total - for_races) / _EXPLORING_ROUNDS), _MOST_RUNS_A_SLOT * slots)
         if explored := _explore(space, journal, to_explore // max(1, round(to_explore / most))):

@@ -70,11 +70,12 @@ class Environment:
         if run.network.loaded and loaded_digest(run.network.spec, run.network.task, registry) != run.network.loaded:
             raise InputError(f"the files that model {model} loads have different content")
         data, fold = run.settings.dataset, run.data.fold
-        if data not in _last or _last[data].cut(fold).fingerprint != run.data.fingerprint:
-            _last.clear()
+        divided = _last.get(data)  # held here, since another thread may remember other data
+        if divided is None or divided.cut(fold).fingerprint != run.data.fingerprint:
+            remember(divided := None)  # its memory is needed for the next
             folder = self.data_folder if self.data_folder and self.data_folder.exists() else None
-            remember(partition(data, folder, registry))
-        splits = _last[data].cut(fold)
+            remember(divided := partition(data, folder, registry))
+        splits = divided.cut(fold)
         if splits.fingerprint != run.data.fingerprint:
             raise InputError(f"its copy of data set {data.source.name} has different content")
         return registry, splits

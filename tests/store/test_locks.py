@@ -7,7 +7,6 @@ import pytest
 fcntl = pytest.importorskip("fcntl")
 
 
-@pytest.mark.filterwarnings("ignore:flock not supported")
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
 def test_a_folder_without_flock_is_refused_before_any_run_is_entered(cdrop, tiny, monkeypatch, code):
     def flock(descriptor, operation):

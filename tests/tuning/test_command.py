@@ -60,10 +60,15 @@ def test_a_table_becomes_an_answer_a_recipe_and_a_model_that_predicts(cdrop):
 
 def test_a_folder_of_photos_in_every_format(cdrop):
     write_photos(Path("photos"), RGB, side=8)
-    command = ["tune", "photos/", "--runs=4", "--set=train.epochs=2", "--tensorboard=curves", "--format"]
+    command = ["tune", "photos/", "--runs=2", "--set=train.epochs=2", "--tensorboard=curves", "--format"]
     assert "held out for testing" in cdrop(*command, "table").stderr
-    assert len({file.parent for file in Path("curves").rglob("events.*")}) == 4 + 9
-    for form, expected in (("html", "<h2>Search</h2>"), ("latex", r"\caption"), ("markdown", "| none"), ("csv", "True")):
+    assert len({file.parent for file in Path("curves").rglob("events.*")}) == 2 + 3 * 3  # the search and the finalists
+    for form, expected in (
+        ("html", "<h2>Search</h2>"),
+        ("latex", r"\caption"),
+        ("markdown", "| none"),
+        ("csv", "True"),
+    ):
         assert expected in cdrop(*command, form).stdout
 
 

@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cdrop_cli.base.durations import Horizon
@@ -42,6 +42,7 @@ def search(budget, slots=2, measure=truth, score=ACCURACY, seconds_a_run=1.0, jo
 
 
 @settings(max_examples=15)
+@example(8, 2)
 @given(st.integers(2, 90), st.sampled_from([1, 2, 16]))
 def test_the_budget_is_kept_and_halved_between_constant_and_the_schedules(runs, slots):
     journal = search(Budget(inf, runs), slots)

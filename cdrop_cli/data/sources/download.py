@@ -38,7 +38,7 @@ class Download:
         if self.missing(folder):
             try:
                 folder.mkdir(parents=True, exist_ok=True)
-                with FileLock(folder / _LOCK):
+                with FileLock(folder / _LOCK, fallback_to_soft=False):
                     _remove_drafts(folder)
                     if self.missing(folder):  # unless the process that held the lock has fetched it
                         self._fetch(folder)
@@ -50,7 +50,7 @@ class Download:
                 ) from error
         elif any(folder.glob(f"{_DRAFT}*")):
             # The folder may be read-only, or the draft that of a download which is under way.
-            with contextlib.suppress(OSError), FileLock(folder / _LOCK, timeout=0):
+            with contextlib.suppress(OSError), FileLock(folder / _LOCK, timeout=0, fallback_to_soft=False):
                 _remove_drafts(folder)
         return [folder / name if (folder / name).exists() else folder / f"{name}.gz" for name in self.needs]
 
