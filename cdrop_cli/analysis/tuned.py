@@ -111,5 +111,7 @@ def require_tunable(rows: Sequence[Row]) -> None:
         raise InputError("--tuned chooses on validation, and these runs have no `val` score")
     if not any(row.data.val for row in rows):
         raise InputError("--tuned chooses on validation, and these runs have no validation split; set dataset.val_size")
+    if not tunable_blocks(rows) and all(row.record.maker == "elsewhere" for row in rows):
+        raise InputError("--tuned needs a grid to tune over: a column for a setting, with several values a schedule")
     if not tunable_blocks(rows):
         raise InputError("--tuned needs a grid to tune over, such as sweep.grid: {retain.fc: [0.5, 0.7, 0.9]}")

@@ -1,5 +1,6 @@
 """A function that exists only in memory, such as a notebook's, packed with all of the user's own that it reaches."""
 
+import copyreg
 import dis
 import io
 import pickle
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -87,7 +88,7 @@ class _Outline:
                 return [value]
             case _ if type(value) in (list, tuple):
                 return [list(map(self.of, value))]
-            case _ if type(value) is dict:
+            case _ if type(value) in (dict, MappingProxyType):
                 return [[(self.of(key), self.of(item)) for key, item in value.items()]]
             case set() | frozenset():
                 return [sorted(map(self.of, value))]
@@ -131,7 +132,8 @@ class _Outline:
     def _of_instance(self, value: Any) -> list[Any]:
         """By what it would be built again from. What cannot be, such as a lock, holds no setting."""
         try:
-            reduced = value.__reduce_ex__(4)
+            reducer = copyreg.dispatch_table.get(type(value))
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except (TypeError, pickle.PicklingError):
             return []
         if isinstance(reduced, str):

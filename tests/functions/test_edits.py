@@ -13,8 +13,10 @@ from cdrop_cli.registry.parcels import pack
 ONE = {"sweep.schedules": ["none"], "sweep.seeds": 1}
 CELL = """
 import functools
+import re
 import numpy
 
+PATTERN = re.compile("x+")
 RATE, WORDS, TABLE = 0.1, {"a", "b", "c"}, numpy.arange(5.0)
 
 class Net:
@@ -23,7 +25,7 @@ class Net:
 
 @functools.cache
 def data():
-    return 100
+    return 100 + len(PATTERN.findall(""))
 
 def run(trial, offset=0):
     return {"test": Net().score() + data() + offset}
@@ -74,7 +76,16 @@ def test_no_run_sees_what_another_left_in_a_global(script):
 
 
 @pytest.mark.parametrize(
-    "edit", [("0.1", "0.2"), ('"c"', '"c", "d"'), ("5.0", "6.0"), ("RATE +", "RATE -"), ("100", "99"), ("=0)", "=1)")]
+    "edit",
+    [
+        ("0.1", "0.2"),
+        ('"c"', '"c", "d"'),
+        ("5.0", "6.0"),
+        ("RATE +", "RATE -"),
+        ("100", "99"),
+        ("=0)", "=1)"),
+        ("x+", "y+"),
+    ],
 )
 def test_a_notebooks_function_changes_with_all_that_it_uses(edit):
     assert pack(notebook(CELL.replace(*edit))).source != pack(notebook(CELL)).source

@@ -84,6 +84,11 @@ def test_one_number_gives_a_t_interval_over_seeds_and_scores_a_wider_one(cdrop, 
     assert "Return a score for each test example" in text and "format 1" not in text
 
 
+def test_runs_too_few_to_detect_anything_say_so_with_a_number(cdrop, script):
+    shown = cdrop("sweep", script(*LOOP, "return {'test': [dropout.strength > 0, trial.seed > 0]}")).stdout
+    assert "over ±1 " in shown
+
+
 def test_lower_can_be_better(cdrop, script):
     recipe = script(*LOOP, "return {'test': len(trial.schedule.name) + torch.rand(()) / 100}")
     run_sweep(recipe, {"function.better": "lower", "sweep.seeds": 3})
