@@ -8,7 +8,7 @@ from cdrop_cli.workers import crew
 from tests.made_up import RESNET_PLUGIN, RGB, ROOT, SCHEDULES_PLUGIN, houses, install, write_photos
 
 PAGES = [
-    "functions",
+    "own-function",
     "recipes",
     "schedules",
     "own-data",
