@@ -9,6 +9,7 @@ from tests.made_up import RESNET_PLUGIN, RGB, ROOT, SCHEDULES_PLUGIN, houses, in
 
 PAGES = [
     "own-function",
+    "tuning",
     "recipes",
     "schedules",
     "own-data",

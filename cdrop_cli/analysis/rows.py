@@ -244,7 +244,7 @@ def load_runs(roots: Iterable[Path]) -> tuple[list[StoredRun], list[str]]:
     runs, faults = [], []
     for root in roots:
         if not root.is_dir():
-            raise InputError(f"{root} is not a folder of runs, which `cdrop sweep` makes, or a .csv of scores")
+            raise InputError(f"{root} is not a folder of runs, such as runs/, or a .csv of scores")
         for folder in find_runs(root):
             try:
                 runs.append(StoredRun(folder.path, folder.record(), folder.roles()))

@@ -13,7 +13,7 @@ from cdrop_cli.cli import init, listing, plot_schedule, predict, remove, report,
 from cdrop_cli.cli.console import guarded
 
 app = typer.Typer(
-    help="Does a dropout schedule help this network, and which one? Start with: cdrop sweep quickstart",
+    help="Does a dropout schedule help this network, and which one? Try cdrop sweep quickstart, or cdrop tune DATA.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -91,7 +91,8 @@ def train(
     for name in filter(of_weights.__contains__, dict.fromkeys(shown)):
         metric = METRICS[name]
         own, stored = (number(values[name], metric.decimals(score)) for values in (of_weights, run.metrics))
-        typer.echo(f"  {name:17}{own:>6}  {metric.meaning(score)}")
+        meaning = "as the function returned it" if run.record.maker == "function" else metric.meaning(score)
+        typer.echo(f"  {name:17}{own:>6}  {meaning}")
         if own != stored:
             differences.append(f"{name} {stored}")
     if differences:

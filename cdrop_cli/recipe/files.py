@@ -9,6 +9,8 @@ from cdrop_cli.recipe.functions import written_out
 from cdrop_cli.recipe.overrides import Document
 from cdrop_cli.recipe.yaml_reader import MAX_BYTES, read_yaml
 
+_FOR_DATA = "For data, run `cdrop tune` or `cdrop init`"
+
 
 @dataclass(frozen=True)
 class RecipeFile:
@@ -38,10 +40,12 @@ def locate(recipe: str | Path) -> Path:
     if str(path.parent) == "recipes" or (str(path.parent) == "." and not path.suffix):
         if found := shipped().get(normal_name(path.stem)):
             return found
+        if Path(f"{path}.yaml").is_file():
+            raise InputError(f"unknown recipe {path.name!r}; did you mean {path}.yaml?")
         if not path.is_dir():
             raise InputError(unknown("recipe", path.stem, shipped()))
     if path.is_dir():
-        raise InputError(f"{path} is a folder, not a recipe; `cdrop init` writes a recipe for a folder of images")
+        raise InputError(f"{path} is a folder, not a recipe. {_FOR_DATA}")
     raise InputError(f"the recipe {path} does not exist")
 
 
@@ -54,5 +58,7 @@ def read_recipe(recipe: str | Path) -> RecipeFile:
         raise InputError(f"{path}: {error}") from None
     if not isinstance(document, dict):
         found = "is empty" if document is None else "is a list" if isinstance(document, list) else "has no keys"
-        raise InputError(f"{path} {found}; a recipe needs at least `dataset:` and `model:`, or `function:`")
+        raise InputError(
+            f"{path} {found}; a recipe needs at least `dataset:` and `model:`, or `function:`. {_FOR_DATA}"
+        )
     return RecipeFile(path.stem, path.absolute().parent, document, str(recipe))

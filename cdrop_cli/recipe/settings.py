@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from cdrop_cli.base.errors import InputError, unknown
-from cdrop_cli.base.options import Spec, normal_name, validate
+from cdrop_cli.base.options import Spec, normal_name, unknown_key, validate
 from cdrop_cli.recipe.functions import read_function, refuse_engine_keys
 from cdrop_cli.recipe.overrides import DEFAULT_NAMES, Document, as_mapping
 from cdrop_cli.recipe.schema import NO_DATA, OPTIMIZERS, PATHS, Data, Loose, Sampling, Settings, Train
@@ -46,7 +46,7 @@ def read_settings(document: Document, folder: Path, registry: Registry) -> Setti
     """Validate every section. A relative `dataset.path` or `function.path` starts at `folder`."""
     for key in document:
         if key not in SECTIONS:
-            raise InputError(unknown("key", key, SECTIONS))
+            raise InputError(unknown_key("", str(key), document[key], SECTIONS))
     if is_function := document.get("function") is not None:
         refuse_engine_keys(document)
     loose = validate(Loose, {key: document[key] for key in Loose.model_fields if document.get(key) is not None}, "")

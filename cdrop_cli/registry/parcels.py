@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 
 from cdrop_cli.base.digests import digest, text_digest
 from cdrop_cli.base.errors import InputError, describe

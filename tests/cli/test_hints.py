@@ -59,3 +59,10 @@ def test_every_key_that_a_hint_names_exists(key):
 def test_the_retain_offered_drops_what_was_asked_for(thousandths):
     hint = for_unknown_key("model", "dropout", thousandths / 1000)
     assert read_override(re.search(r"write (\S+)", hint)[1]) == ("retain.fc", (1000 - thousandths) / 1000)
+
+
+def test_what_is_not_a_recipe_points_to_what_is(cdrop, tiny):
+    assert "did you mean tiny.yaml?" in cdrop("sweep", tiny().stem, status=2).stderr
+    assert "retain" in cdrop("sweep", tiny(dropout=0.3), status=2).stderr
+    tiny().write_text("area,price\n50,100\n")
+    assert "`cdrop tune`" in cdrop("sweep", "tiny.yaml", status=2).stderr
