@@ -68,7 +68,7 @@ def _is_settled(comparison: Comparison | None) -> bool:
     return comparison is not None and (comparison.difference is not None or comparison.outcome == Obstacle.same)
 
 
-def _against_none(best: Choice, none: Choice, among: int) -> Comparison:
+def compare_with_none(best: Choice, none: Choice, among: int) -> Comparison:
     """No verdict shows this one, and any schedule could have been in it, so it is held to twice the correction."""
     pairing = best.against(none)
     return Comparison(pairing, min(1.0, 2 * among * pairing.difference.p) if pairing.difference else None, 2 * among)
@@ -90,7 +90,7 @@ def _answer(tuning: Tuning, verdict: Verdict) -> Answer:
     against_none = None
     if best and best not in ("none", "constant") and "none" in choices:
         among = max([len(choices) - 1, *(each.among for each in shown.values())])
-        against_none = _against_none(choices[best], choices["none"], among)
+        against_none = compare_with_none(choices[best], choices["none"], among)
     if not has_validation and not any(each and each.difference for each in (against_none, *shown.values())):
         best = None  # a lead on test that nothing has judged is no ground for a choice
     return Answer(tuning.block, choices, shown, best, against_none)

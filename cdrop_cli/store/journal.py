@@ -48,6 +48,8 @@ class Round(BaseModel):
     seeds: int
     """How many each entrant has afterwards."""
     runs: int
+    budget: str = ""
+    """The one that it was planned under."""
     seconds: float | None = None
     """None until it is over."""
     pace: float = 0.0
@@ -63,6 +65,8 @@ class Journal(BaseModel):
     score: Score | None = None
     steps: int | None = None
     """Like `score`, known once a run has finished."""
+    reads: dict[str, str] = {}
+    """Digests of the user's files that a function read as it ran, by path."""
     candidates: list[Candidate] = []
     rounds: list[Round] = []
 

@@ -51,7 +51,7 @@ def _latest(studies: Sequence[Study], name: str) -> tuple[list[_Candidate], int]
         if run.record and role.recipe == study.name
     ]
     if not any(each.has_weights for each in candidates):
-        raise InputError(f"{name} has no kept model; `cdrop train` and `sweep --keep-weights` keep one")
+        raise InputError(f"{name} has no kept model; `cdrop tune`, `train` and `sweep --keep-weights` keep one")
     latest = max(grouped(candidates, lambda each: each.role.order[0]), key=_kept_at)
     by_run = {each.folder: each for each in latest if each.has_weights}
     return list(by_run.values()), _kept_at(latest)

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from cdrop_cli.base.errors import InputError
-from cdrop_cli.base.options import Spec, validate
+from cdrop_cli.base.options import validate
 from cdrop_cli.recipe.expand import Request, expand, with_overrides
 from cdrop_cli.recipe.files import RecipeFile
 from cdrop_cli.recipe.overrides import Document, Overrides, as_mapping, axis_keys, covers, with_value
@@ -17,9 +17,9 @@ from cdrop_cli.recipe.schema import PATHS, SweepSection
 from cdrop_cli.recipe.settings import read_schedule
 from cdrop_cli.registry.discovery import Registry
 from cdrop_cli.store.journal import Candidate
-from cdrop_cli.store.records import Role
 from cdrop_cli.store.searches import TUNED
-from cdrop_cli.tuning.space import ALWAYS_TRIED, Space
+from cdrop_cli.study.runs import Run
+from cdrop_cli.tuning.space import ALWAYS_TRIED, Space, distinct
 
 _VALIDATION = "20%"
 _MOST_GROUPS = 5
@@ -64,9 +64,12 @@ class Problem:
             settings = settings.model_copy(update={"dataset": settings.dataset.model_copy(update={"blind": True})})
         return replace(request, settings=settings, seeds=tuple(seeds), cell={"retain": candidate.retain})
 
-    def space(self, role: Role) -> Space:
-        """`role` is that of a run of the recipe as it is, which shows the model's groups."""
-        found = {key.removeprefix("retain."): kept for key, kept in role.settings.items() if key.startswith("retain.")}
+    def space(self, plain: Run) -> Space:
+        """`plain` is a run of the recipe without dropout, whose row shows the model's groups."""
+        row = plain.roles[0].settings
+        found = {key.removeprefix("retain."): kept for key, kept in row.items() if key.startswith("retain.")}
+        if not (found or plain.settings.function or plain.network.survey.sites):
+            raise InputError(f"model {plain.settings.model.name} uses no dropout, so there is nothing to tune")
         # The recipe's patterns come last, because later ones win.
         groups = {group: kept for group, kept in found.items() if group not in self._own_retain} | self._own_retain
         if not 0 < len(groups) <= _MOST_GROUPS:
@@ -74,10 +77,7 @@ class Problem:
         if min(groups.values()) == 1:
             groups = dict.fromkeys(groups, _USUAL_RETAIN)
         listed = [read_schedule(each, self._registry) for each in [*ALWAYS_TRIED, *self._plan.schedules]]
-        distinct: dict[str, Spec] = {}
-        for spec in listed:
-            distinct.setdefault(spec.name, spec)
-        return Space(groups, [spec for name, spec in distinct.items() if name not in ("none", "constant")])
+        return Space(groups, distinct([spec for spec in listed if spec.name not in ("none", "constant")]))
 
     def recipe_text(self, candidate: Candidate) -> str | None:
         """A recipe that trains this candidate, from any folder. None for a function that came without its file."""
@@ -115,8 +115,6 @@ def _overrides(candidate: Candidate) -> Overrides:
 def _with_one_split(document: Document, own: Request) -> Document:
     sampling = own.settings.dataset.sampling
     if sampling.folds:
-        log.info(
-            "One of the %d folds' worth is held out for testing: folds would let it steer the search.", sampling.folds
-        )
-        document = with_value(document, "dataset.test_size", f"{100 / sampling.folds:.3g}%")
+        log.info("One split is held out for testing, in place of folds, which would let test data steer the search.")
+        document = with_value(document, "dataset.folds", None)
     return document if sampling.val_size else with_value(document, "dataset.val_size", _VALIDATION)

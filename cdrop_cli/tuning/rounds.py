@@ -36,8 +36,7 @@ def _race(journal: Journal, runs: int) -> Round | None:
     return Round(kind="race", entrants=entrants, seeds=seeds, runs=missing) if racers else None
 
 
-def next_round(space: Space, journal: Journal, budget: Budget, slots: int) -> Round | None:
-    """None once the budget is spent. New candidates are added to the journal."""
+def _plan(space: Space, journal: Journal, budget: Budget, slots: int) -> Round | None:
     left = budget.runs_left(journal)
     if not journal.rounds:  # a run for each slot, which also shows how long one takes
         return _explore(space, journal, max(len(SIDES), min(slots, left // _EXPLORING_ROUNDS)))
@@ -49,7 +48,15 @@ def next_round(space: Space, journal: Journal, budget: Budget, slots: int) -> Ro
         most = min(max(2 * len(SIDES), (total - for_races) / _EXPLORING_ROUNDS), _MOST_RUNS_A_SLOT * slots)
         if explored := _explore(space, journal, to_explore // max(1, round(to_explore / most))):
             return explored
-    raced = len(list(takewhile(lambda each: each.kind == "race", reversed(journal.rounds))))
+    # A budget that has grown too little to explore again goes to further races.
+    latest_first = (each for each in reversed(journal.rounds) if each.budget == str(budget))
+    raced = len(list(takewhile(lambda each: each.kind == "race", latest_first)))
     if raced >= _RACES:
         return None
     return _race(journal, min(left, for_races) // (_RACES - raced)) or _race(journal, min(left, for_races))
+
+
+def next_round(space: Space, journal: Journal, budget: Budget, slots: int) -> Round | None:
+    """None once the budget is spent. New candidates are added to the journal."""
+    coming = _plan(space, journal, budget, slots)
+    return coming and coming.model_copy(update={"budget": str(budget)})

@@ -14,6 +14,7 @@ from cdrop_cli.base.errors import InputError
 from cdrop_cli.render.tuning.wording import standing
 from cdrop_cli.store.journal import Journal, Round
 from cdrop_cli.store.searches import JOURNAL, UNDER_WAY
+from cdrop_cli.study.functions import changed_read
 from cdrop_cli.tuning.budget import Budget
 from cdrop_cli.tuning.problem import Problem
 from cdrop_cli.tuning.rounds import next_round
@@ -31,9 +32,13 @@ def read_journal(folder: Path, recipe: str) -> Journal:
     if not (folder / JOURNAL).exists():
         return Journal(recipe=recipe)
     try:
-        return Journal.model_validate_json((folder / JOURNAL).read_bytes())
+        journal = Journal.model_validate_json((folder / JOURNAL).read_bytes())
     except ValidationError:
         raise InputError(f"{folder / JOURNAL} is damaged, or from a later cdrop; delete it to search again") from None
+    if changed := changed_read(journal.reads):
+        log.warning("%s has changed, so the search starts again.", changed)
+        return Journal(recipe=recipe)
+    return journal
 
 
 def _training_seconds(runs: Sequence[StoredRun], slots: int) -> float:
@@ -52,7 +57,7 @@ class Search:
         """`began` is when the command began, on the monotonic clock."""
         journal = self.journal
         if journal.runs:
-            log.info("Going on from %s. %s", f"{journal.runs:,} runs", standing(journal))
+            log.info("Going on from %s", standing(journal))
         while current := self._unfinished() or self._begin(budget):
             runs = self._train(current)
             self._enter(current, runs, time.monotonic() - began)
@@ -85,6 +90,13 @@ class Search:
         if journal.score is None:
             _require_tunable(runs, done)
             journal.score, journal.steps = done[0].record.data.score, done[0].record.total_steps
+        if current.kind == "race" and {run.status for run in runs} == {"failed"}:
+            # Each has trained before, so the fault is hardly theirs. The round stays open, and none is ruled out.
+            raise InputError(
+                f"a whole round failed, and the same command tries it again: {runs[0].record.result.error}"
+            )
+        for run in done:
+            journal.reads = run.record.result.reads | journal.reads
         # Two candidates that train alike are one run, with a role for each.
         scores = {(role.order[1], run.record.seed): run.metrics.get("peak-val") for run in runs for role in run.roles}
         seeds = self._problem.search_seeds(current.seeds)

@@ -37,6 +37,14 @@ _OPTIONS: dict[str, Callable[[float, int | None], dict[str, Any]]] = {
 }
 
 
+def distinct(schedules: Sequence[Spec]) -> list[Spec]:
+    """One whose timing is searched counts once, and any other once for each setting of its options."""
+    found: dict[str | Spec, Spec] = {}
+    for spec in schedules:
+        found.setdefault(spec.name if spec.name in _OPTIONS else spec, spec)
+    return list(found.values())
+
+
 def axis_of_group(group: str) -> str:
     return f"retain.{group}"
 

@@ -40,7 +40,7 @@ class Tuner:
         self._out, self._keep_weights = out, keep_weights
         seeds = problem.search_seeds(1)
         (plain,) = crew.resolve([problem.request(Candidate(schedule="none", retain={}), seeds, blind=True)])
-        self.space = problem.space(plain.roles[0])
+        self.space = problem.space(plain)
         self.first = Sweep([problem.request(self.space.first("constant"), seeds, blind=True)], crew, out)
         """The recipe's own rates."""
         schedules = [spec.model_dump() for spec in self.space.schedules]
@@ -51,7 +51,7 @@ class Tuner:
     def plan(self) -> str:
         groups = list(map(group_name, self.space.start))
         rates = f"the rate{'s' if len(groups) > 1 else ''} of {listed(groups)}"
-        schedules = listed([spec.name for spec in self.space.schedules])
+        schedules = listed(list(dict.fromkeys(spec.name for spec in self.space.schedules)))
         return f"Searching {rates} for {self.budget}: half under constant dropout, and half under {schedules}."
 
     def run(self, display: Display, began: float) -> TunedReport:
@@ -71,6 +71,8 @@ class Tuner:
     def _finalists(self, journal: Journal) -> list[Finalist]:
         """From the simplest on. Confirming takes no more runs than the search did, unless the user asks for them."""
         seeds, best = self.problem.seeds, journal.best
+        if not best:
+            raise InputError("every candidate diverged or failed with some seed, so there is none to confirm")
         if not self.problem.seeds_were_asked_for:
             seeds = seeds[: max(_FEWEST_SEEDS, journal.runs // (1 + len(best)))]
         # With the first one's rates, the runs without dropout share its row of a report.
@@ -84,10 +86,12 @@ class Tuner:
         runs = self._train(requests, display, self._keep_weights)
         report = TunedReport.of(gather(run.checked() for run in runs), journal)
         if (choice := report.answer.choice) is None:
-            raise InputError(f"no finalist trained on every seed: {_first_fault(runs)}")
+            raise InputError(f"the finalists cannot be compared: {_first_fault(runs)}")
         chosen = next(each for each in finalists if each.request.label == choice.arm.role.schedule)
         first_seed = self.problem.request(chosen.candidate, [min(choice.arm.finished)])
         (kept,) = self._train([first_seed], display, keep_weights=True)
+        if kept.record.result.weights is None:
+            raise InputError(f"{chosen.request.label} was chosen, but left no weights when it was trained once more")
         return report.keeping(chosen.candidate, kept, self._write_recipe(chosen.candidate))
 
     def _train(self, requests: list[Request], display: Display, keep_weights: bool) -> list[StoredRun]:

@@ -86,6 +86,12 @@ def test_a_larger_budget_goes_on_and_the_same_one_does_nothing():
     assert longer.rounds[-1].kind == "race"
 
 
+@pytest.mark.parametrize(("first", "then"), [(Budget(inf, 40), Budget(inf, 60)), (Budget(40, 2000), Budget(60, 2000))])
+def test_a_budget_that_is_only_a_little_larger_is_spent_too(first, then):
+    longer = search(then, journal=search(first))
+    assert 52 <= longer.runs <= 60 and search(then, journal=longer.model_copy(deep=True)) == longer
+
+
 @given(st.floats(0, 1), st.integers(0, len(SCHEDULES) - 1), st.floats(0, 1), st.integers(2, 300))
 def test_every_point_is_a_valid_schedule_that_drops(depth, schedule, timing, steps):
     candidate = Space({"*": 0.9}, SCHEDULES).at({"retain.*": depth, "schedule": schedule, "timing": timing}, steps)

@@ -50,7 +50,7 @@ class TunedReport(Report):
     @cached_property
     def answer(self) -> FinalAnswer:
         (plain,) = answers(self.rows, self.verdict, self._tunings)
-        return FinalAnswer(**vars(plain))
+        return FinalAnswer.of(plain)
 
     @cached_property
     def answers(self) -> list[Answer]:

@@ -12,7 +12,8 @@ from cdrop_cli.store.journal import Candidate, Journal
 
 
 def group_name(group: str) -> str:
-    return "all sites" if group == "*" else group
+    """A layer of a `Sequential` goes by a number, which would run into the rate that follows it."""
+    return "all sites" if group == "*" else f"'{group}'" if group[-1:].isdigit() else group
 
 
 def rates(retain: Mapping[str, float]) -> str:
@@ -52,7 +53,7 @@ def _how_sure(answer: Answer, names: Names) -> str:
         for finding in (Finding.better, Finding.tie, Finding.worse)
     )
     if ahead:
-        return f"Test disagrees, and prefers {listed(ahead)}; a larger validation split would settle it."
+        return f"Test disagrees, and prefers {listed(ahead)}; a larger validation split may settle it."
     if not tied:
         return "Test confirms that choice." if beaten else "Test can neither confirm nor refute that choice."
     if answer.schedule == "none":
