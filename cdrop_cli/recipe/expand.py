@@ -13,7 +13,7 @@ from cdrop_cli.recipe.files import RecipeFile
 from cdrop_cli.recipe.functions import written_out
 from cdrop_cli.recipe.grid import Grid
 from cdrop_cli.recipe.overrides import Document, Overrides, as_mapping, with_value
-from cdrop_cli.recipe.schema import MAX_RUNS, ReportSection, Settings, SweepSection
+from cdrop_cli.recipe.schema import MAX_RUNS, PATHS, ReportSection, Settings, SweepSection
 from cdrop_cli.recipe.settings import read_schedule, read_settings
 from cdrop_cli.registry.discovery import Registry
 
@@ -115,9 +115,9 @@ def _from_here(key: str, value: Any) -> Any:
     """A path on the command line starts at the working folder, not at the recipe."""
     if key == "function" and value is not None:
         value = written_out(value)
-    if key in ("dataset", "function") and isinstance(value, dict) and "path" in value:
-        return {**value, "path": _from_here(f"{key}.path", value["path"])}
-    is_path = key in ("dataset.path", "function.path")
+    if key in ("dataset", "function") and isinstance(value, dict):
+        return {option: _from_here(f"{key}.{option}", item) for option, item in value.items()}
+    is_path = key in ("function.path", *(f"dataset.{option}" for option in PATHS))
     return str(Path(str(value)).expanduser().absolute()) if is_path and value else value
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from cdrop_cli.base import hints
 from cdrop_cli.base.errors import InputError
 from cdrop_cli.base.options import normal_name
+from cdrop_cli.recipe.schema import PATHS
 from cdrop_cli.recipe.yaml_reader import read_yaml
 
 Document = dict[str, Any]
@@ -31,7 +32,7 @@ def read_override(text: str, flag: str = "--set") -> tuple[str, Any]:
         raise InputError(f"{flag} {text[:80]!r}: write KEY=VALUE, such as train.steps=2000")
     if not raw:
         raise InputError(f"{flag} {key}: the value is missing; write null to restore the default")
-    if (key == "path" or key.endswith(".path")) and raw != "null":
+    if key.rpartition(".")[2] in PATHS and raw != "null":
         return key, raw
     # Patterns are full of YAML's own signs, so they are taken as typed unless they are quoted or in a list.
     if key == "dataset.group" and raw != "null" and raw[0] not in "'\"":

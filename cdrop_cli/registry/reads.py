@@ -17,6 +17,8 @@ from cdrop_cli.registry.imports import is_library
 _SYSTEM = ("/dev/", "/etc/", "/proc/", "/sys/")
 # These read files that say nothing about a model: source lines for a warning, and a cache's bookkeeping.
 _BYSTANDERS = {"linecache", "huggingface_hub"}
+# Where plugins and functions are called from. Further out is whatever started this process, which may be a library.
+_LISTENERS = ("cdrop_cli.registry", "cdrop_cli.workers.trials")
 
 
 @dataclass
@@ -76,10 +78,10 @@ def _note(name: str, reads: Reads) -> None:
 
 
 def _callers() -> Iterator[FrameType]:
-    """From the call that is being heard out to the plugin's first frame."""
+    """From the call that is being heard out to the first frame of the user's code."""
     frame = inspect.currentframe()
     while frame and frame.f_globals is globals():
         frame = frame.f_back
-    while frame and not str(frame.f_globals.get("__name__")).startswith("cdrop_cli.registry"):
+    while frame and not str(frame.f_globals.get("__name__")).startswith(_LISTENERS):
         yield frame
         frame = frame.f_back

@@ -83,9 +83,14 @@ class Journal(BaseModel):
 
     def leaders(self, constant: bool) -> list[Candidate]:
         """A side's candidates that are still in the running, the best first, judged on the seeds that all have."""
-        last = [each for each in self.rounds if each.seconds is not None][-1]
-        racers = [each for each in self.entrants(last) if last.kind == "race" and each.is_constant == constant]
-        return self.ranked(racers, last.seeds) or self.ranked(self.side(constant))
+        over, everyone = [each for each in self.rounds if each.seconds is not None], self.ranked(self.side(constant))
+        if (race := next((each for each in reversed(over) if each.kind == "race"), None)) is None:
+            return everyone
+        racers = self.ranked([each for each in self.entrants(race) if each.is_constant == constant], race.seeds)
+        if race is over[-1]:
+            return racers or everyone
+        # A larger budget has explored again, and the winner so far must race against what that found.
+        return [*racers[:1], *(each for each in everyone if each not in racers[:1])]
 
     @property
     def best(self) -> list[Candidate]:

@@ -108,7 +108,7 @@ class Resolver:
 
     def splits(self, data: Data) -> Partition | None:
         """None for a function, whose data is its own."""
-        return None if data == NO_DATA else self._partition(data)
+        return None if data.source == NO_DATA.source else self._partition(data)
 
     def resolve(self, requests: Sequence[Request]) -> list[Run]:
         """The distinct runs of these requests, each with all of its roles."""

@@ -60,7 +60,7 @@ class Problem:
         """The runs of a candidate. Those that are `blind` have no test split."""
         (request,) = expand(self.recipe, _overrides(candidate), self._registry, sweep=False)
         settings = request.settings
-        if blind and settings.function is None:
+        if blind:
             settings = settings.model_copy(update={"dataset": settings.dataset.model_copy(update={"blind": True})})
         return replace(request, settings=settings, seeds=tuple(seeds), cell={"retain": candidate.retain})
 
@@ -75,7 +75,9 @@ class Problem:
         if not 0 < len(groups) <= _MOST_GROUPS:
             groups = self._own_retain or {"*": _USUAL_RETAIN}
         if min(groups.values()) == 1:
-            groups = dict.fromkeys(groups, _USUAL_RETAIN)
+            # A borrowed model's dropout may not show at all while its rate is 0.
+            hidden = [] if self._own_retain else ["*"]
+            groups = dict.fromkeys([*hidden, *groups], _USUAL_RETAIN)
         listed = [read_schedule(each, self._registry) for each in [*ALWAYS_TRIED, *self._plan.schedules]]
         return Space(groups, distinct([spec for spec in listed if spec.name not in ("none", "constant")]))
 
@@ -87,9 +89,8 @@ class Problem:
         for section in ("dataset", "function"):
             for key, path in as_mapping(section, document.get(section)).items():
                 if key in PATHS and path is not None:
-                    document = with_value(
-                        document, f"{section}.{key}", str(self.recipe.folder / Path(str(path)).expanduser())
-                    )
+                    whole = self.recipe.folder / Path(str(path)).expanduser()
+                    document = with_value(document, f"{section}.{key}", str(whole))
         schedules = ["none", "constant"]
         if candidate.schedule not in schedules:
             schedules.append(document["schedule"])

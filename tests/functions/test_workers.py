@@ -24,3 +24,12 @@ def test_ctrl_c_ends_a_function_in_worker_processes_and_the_same_command_resumes
     Path("go").touch()
     assert "2 runs to train" in cdrop("sweep", recipe).stderr
     assert [run["final"] for run in load_results()] == [0, 1, 2]
+
+
+def test_a_file_that_is_read_in_a_worker_process_is_noticed(cdrop, script, two_cores):
+    Path("level.txt").write_text("1")
+    recipe = script("return {'test': float(Path('level.txt').read_text())}", sweep={"schedules": "none", "seeds": 2})
+    assert start("sweep", recipe, "--device=cpu", env=two_cores).wait(timeout=200) == 0
+    Path("level.txt").write_text("2")
+    cdrop("sweep", recipe)
+    assert [run["final"] for run in load_results()] == [2, 2]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cdrop_cli import InputError
 from cdrop_cli.recipe.expand import expand
-from cdrop_cli.recipe.files import read_recipe
+from cdrop_cli.recipe.files import RecipeFile, read_recipe
 from cdrop_cli.recipe.overrides import read_override
 from cdrop_cli.registry.discovery import load_registry
 
@@ -204,3 +204,12 @@ def test_a_cell_is_labelled_with_what_was_trained():
 def test_an_ambiguous_override_is_refused(overrides, message):
     with pytest.raises(InputError, match=message):
         arms(BASE + GRID, *overrides, sweep=True)
+
+
+def test_every_path_on_the_command_line_starts_at_the_working_folder():
+    recipe = RecipeFile(
+        "far", Path("elsewhere").absolute(), {"dataset": {"name": "table", "target": "y"}, "model": "mlp"}
+    )
+    overrides = list(map(read_override, ["dataset.path=a.csv", "dataset.test_path=b,1.csv"]))
+    options = expand(recipe, overrides, load_registry(), sweep=False)[0].settings.dataset.source.options
+    assert [options["path"], options["test_path"]] == [str(Path.cwd() / "a.csv"), str(Path.cwd() / "b,1.csv")]

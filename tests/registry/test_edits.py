@@ -19,7 +19,7 @@ from cdrop_cli.base.options import Spec
 from cdrop_cli.models.build import build
 from cdrop_cli.models.task import Task
 from cdrop_cli.registry.discovery import Registry, load_registry
-from cdrop_cli.workers import sweep
+from cdrop_cli.workers import crew
 from tests.made_up import install
 
 PLUGIN = """
@@ -252,7 +252,7 @@ def test_worker_processes_train_the_edited_code_in_rows_of_its_own(tiny, cdrop, 
     write("lab/blocks.py", "from torch import nn\nlast = nn.Identity()")
     before = run_sweep(recipe, plugins=[file], device="cpu")
     write("lab/blocks.py", "from torch import nn\nlast = nn.Threshold(1e9, 0)")
-    monkeypatch.setattr(sweep, "_WORTH_A_PROCESS_SECONDS", 0)
+    monkeypatch.setattr(crew, "_WORTH_A_PROCESS_SECONDS", 0)
     after = run_sweep(recipe, plugins=[file], device="cpu")
     assert max(run["final"] for run in after) < 15 < min(run["final"] for run in before)
     assert len(load_results()) == 4 and len(json.loads(cdrop("report", "--format=json").stdout)["rows"]) == 2

@@ -86,6 +86,15 @@ def test_a_larger_budget_goes_on_and_the_same_one_does_nothing():
     assert longer.rounds[-1].kind == "race"
 
 
+def test_the_winner_of_a_smaller_budget_races_again_whatever_its_first_seed_gave():
+    first = search(Budget(inf, 30))
+    winner = first.leaders(True)[0]
+    winner.scores = [0.0, *(200.0 for _ in winner.scores[1:])]
+    longer = search(Budget(inf, 80), journal=first)
+    race = next(each for each in longer.rounds if each.kind == "race" and each.budget == "80 runs")
+    assert any(map(winner.repeats, longer.entrants(race)))
+
+
 @pytest.mark.parametrize(("first", "then"), [(Budget(inf, 40), Budget(inf, 60)), (Budget(40, 2000), Budget(60, 2000))])
 def test_a_budget_that_is_only_a_little_larger_is_spent_too(first, then):
     longer = search(then, journal=search(first))

@@ -8,6 +8,7 @@ import pytest
 
 from cdrop_cli import run_tune
 from cdrop_cli.base.errors import InputError
+from cdrop_cli.workers import crew
 from tests.made_up import houses
 
 FUNCTION = """
@@ -37,6 +38,11 @@ def cdrop_schedules():
     return {"saw": lambda teeth=4: lambda step, horizon: step * teeth / horizon.steps % 1}
 """
 SECOND_SEARCH_SEED = 1_000_001
+
+
+@pytest.fixture(autouse=True)
+def without_worker_processes(monkeypatch):
+    monkeypatch.setattr(crew, "_WORTH_A_PROCESS_SECONDS", float("inf"))
 
 
 def function_with(line):
@@ -109,3 +115,13 @@ def test_a_plugins_schedule_is_tried_in_each_listed_setting_and_numbered_layers_
     candidates = json.loads(shown.stdout)["search"]["candidates"]
     assert {each["options"]["teeth"] for each in candidates if each["schedule"] == "saw"} == {2, 3}
     assert "keeping '1' 0.9" in shown.stderr
+
+
+def test_a_functions_test_score_cannot_rule_out_a_candidate():
+    recipe = function_with("test = float('nan') if trial.seed > 100 else test")
+    assert first_scores(run_tune(recipe, runs=2)) == pytest.approx([0.5] * 2, abs=0.01)
+
+
+def test_a_timm_model_is_searched_on_its_dropout_as_well_as_its_stochastic_depth(cdrop, tiny):
+    recipe = tiny(model={"name": "timm", "architecture": "test_resnet"})
+    assert "rates of all sites and path" in cdrop("tune", recipe, "--dry-run").stdout

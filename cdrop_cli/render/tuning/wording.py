@@ -20,6 +20,10 @@ def rates(retain: Mapping[str, float]) -> str:
     return ", ".join(f"{group_name(group)} {value_label(kept)}" for group, kept in retain.items())
 
 
+def _keeping(retain: Mapping[str, float]) -> str:
+    return "keeping " + listed([f"{100 * kept:.4g}% of {group_name(group)}" for group, kept in retain.items()])
+
+
 def schedule_of(candidate: Candidate) -> str:
     options = ", ".join(f"{option}={value_label(value)}" for option, value in candidate.options.items())
     return f"{candidate.schedule}({options})" if options else candidate.schedule
@@ -69,12 +73,11 @@ def _what_to_use(answer: Answer, names: Names) -> str:
     score, found = arm.score, level(arm, metric)
     result = with_unit(number(arm.mean(metric), score.decimals), score.unit)
     result += f" ±{number(found.margin, score.decimals)}" if found else ""
-    keeping = "" if arm.label == "none" else f", keeping {rates(arm.role.cell['retain'])}"
+    keeping = "" if arm.label == "none" else f", {_keeping(arm.role.cell['retain'])}"
     why = "the best" if arm.label == answer.best else "the simplest that is level with the best"
     return f"Use {names[arm.label]}{keeping}: {why} on validation. Its test {score.name} is {result}."
 
 
 def final_paragraphs(answer: Answer, names: Names) -> list[str]:
-    return list(
-        filter(None, [" ".join(findings(answer, names)), f"{_what_to_use(answer, names)} {_how_sure(answer, names)}"])
-    )
+    advice = f"{_what_to_use(answer, names)} {_how_sure(answer, names)}"
+    return list(filter(None, [" ".join(findings(answer, names)), advice]))

@@ -75,6 +75,8 @@ def run_trial(job: Job, device: torch.device, link: Link) -> dict[str, Outcome]:
     )
     if result.course and result.course.lapse:
         link.send(Event("note", plan.id, text=f"There will be no verdict on {name}: {result.course.lapse}."))
+    if settings.dataset.blind and returned.val is not None:
+        returned = Returned(returned.val, returned.val)
     return {run.id: _outcome(result, run.data, returned, follower.weights() if job.keep_weights else None)}
 
 
