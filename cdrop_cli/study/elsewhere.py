@@ -26,7 +26,7 @@ _VALIDATION = ("val", "validation")
 _OF_THE_DATA = {"dataset": "dataset.name", "task": "dataset.task", "fold": "dataset.fold", "split": "dataset.split"}
 """Scores that differ in these columns are on different data, so nothing is tuned over them."""
 _RECURRING = 0.75
-"""A column is a setting if this share of the lines has a value that the same schedule also has under another seed."""
+"""A setting has, in this share of the lines, a value that the same schedule also has under another seed."""
 _LARGEST = 1e30
 log = logging.getLogger(__name__)
 
@@ -48,13 +48,31 @@ class _Lines:
             values[schedule].add(value)
         return values
 
-    def is_setting(self, column: Column) -> bool:
-        """Not a measurement, a date or a run's name, which differ from seed to seed."""
+    def _seeds_by_value(self, column: Column) -> dict[tuple[str, Any], set[int]]:
         seeds = defaultdict(set)
         for schedule, seed, value in zip(self.schedules, self.seeds, column, strict=True):
             seeds[schedule, value].add(seed)
+        return seeds
+
+    def recurs(self, column: Column) -> bool:
+        """Not a measurement, a date or a run's name, which differ from seed to seed."""
+        seeds = self._seeds_by_value(column)
         recurring = sum(len(seeds[pair]) > 1 for pair in zip(self.schedules, column, strict=True))
         return len(set(self.seeds)) == 1 or recurring >= _RECURRING * len(self)
+
+    def raggedness(self, column: Column) -> tuple[int, int]:
+        """How many sets of seeds its values have, and how many values. A grid's axis has few of both."""
+        return len(set(map(frozenset, self._seeds_by_value(column).values()))), len(set(column))
+
+    def distinct(self, *columns: Column) -> int:
+        """How many runs can be told apart with these columns."""
+        return len(set(zip(self.schedules, self.seeds, *columns, strict=True)))
+
+    def keeps_pairs(self, column: Column, *settings: Column) -> bool:
+        """Whether runs with the same seed and settings agree in it. They would not in their best epoch."""
+        first: dict[object, Any] = {}
+        pairs = zip(zip(self.seeds, *settings, strict=True), column, strict=True)
+        return all(first.setdefault(pair, value) == value for pair, value in pairs if value is not None)
 
 
 def _numbers(sheet: Sheet, name: str) -> list[float]:
@@ -112,24 +130,29 @@ def _key(name: str) -> str:
     return _OF_THE_DATA.get(plain, f"{plain}.name" if plain in NAMED else plain)
 
 
+def _where_it_applies(column: Column, lines: _Lines) -> Column:
+    """A rate of 0 on every line of `none` says that the rate does not apply, as an empty cell does."""
+    values = lines.values_by_schedule(column)
+    own = values.pop("none", set())
+    if len(own) != 1 or own & set().union(*values.values()):
+        return column
+    return [None if schedule == "none" else value for schedule, value in zip(lines.schedules, column, strict=True)]
+
+
 def _settings(sheet: Sheet, lines: _Lines) -> dict[str, Column]:
-    """The columns that tell one schedule's runs apart, or that name the data or the model."""
-    settings, ignored = {}, []
-    for name in (name for name in sheet.names if folded(name) not in (*_REQUIRED, *_VALIDATION)):
-        column, key = _column(sheet, name), _key(name)
-        values = lines.values_by_schedule(column)
-        is_fixed = all(len(own) == 1 for own in values.values())
-        if not lines.is_setting(column):
-            ignored.append(name)
-        elif not is_fixed or (key in ("dataset.name", "model.name") and len(set(column)) == 1):
-            others = set().union(*(own for schedule, own in values.items() if schedule != "none"))
-            is_moot = len(values.get("none", ())) == 1 and not values["none"] & others and not key.startswith("dataset")
-            # A rate of 0 on every line of `none` says that the rate does not apply, as an empty cell does.
-            pairs = zip(lines.schedules, column, strict=True)
-            settings[key] = [None if is_moot and schedule == "none" else value for schedule, value in pairs]
-    if ignored:
-        log.warning("Not taken for settings, since they change from seed to seed: %s.", ", ".join(ignored[:20]))
-    return settings
+    """The columns that name the data, that tell one schedule's runs apart, or that paired runs agree in."""
+    columns = {name: _column(sheet, name) for name in sheet.names if folded(name) not in (*_REQUIRED, *_VALIDATION)}
+    recurring = [name for name, column in columns.items() if lines.recurs(column)]
+    taken = {name: columns[name] for name in recurring if folded(name) in _OF_THE_DATA and _filled(columns[name])}
+    for name in sorted(recurring, key=lambda name: lines.raggedness(columns[name])):
+        column = _where_it_applies(columns[name], lines)
+        is_needed = lines.distinct(*taken.values(), column) > lines.distinct(*taken.values())
+        is_telling = len(set(column) - {None}) > 1 or _key(name) == "model.name"
+        if is_needed or (is_telling and lines.keeps_pairs(column, *taken.values())):
+            taken.setdefault(name, column)
+    if ignored := [name for name, column in columns.items() if name not in taken and len(set(column)) > 1]:
+        log.warning("Not taken for settings, since they change with the seed or schedule: %s.", ", ".join(ignored[:20]))
+    return {_key(name): taken[name] for name in columns if name in taken}
 
 
 def _fits(pattern: tuple[Any, ...], cell: tuple[Any, ...]) -> bool:
@@ -154,7 +177,7 @@ def _cells_served(patterns: Sequence[tuple[Any, ...]], lines: _Lines) -> list[li
     return list(map(served, lines.schedules, patterns))
 
 
-def _filled(pattern: tuple[Any, ...]) -> list[int]:
+def _filled(pattern: Sequence[Any]) -> list[int]:
     return [at for at, value in enumerate(pattern) if value is not None]
 
 
@@ -183,6 +206,8 @@ def read_scores(path: Path, lower_is_better: bool) -> list[StoredRun]:
     settings = _settings(sheet, lines)
     patterns = [tuple(column[line] for column in settings.values()) for line in range(len(lines))]
     _refuse_repeats(path, lines, patterns)
+    if len(set(lines.schedules)) > 1 and len(set(lines.seeds)) == lines.distinct():
+        log.warning("No two schedules share a seed, so no runs are paired. Number each schedule's runs 0, 1, 2, ...")
     served = _cells_served(patterns, lines)
     if (places := sum(map(len, served))) > 10 * MAX_RUNS:
         raise InputError(

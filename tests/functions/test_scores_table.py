@@ -111,3 +111,21 @@ def test_stored_runs_are_reported_without_pandas_or_torch_and_know_their_directi
     code = "import sys; from cdrop_cli.cli import app; app(['report'], standalone_mode=False); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "cdrop_cli.render.compose" in loaded and not {"pandas", "torch"} & set(loaded)
+
+
+def test_a_measurement_whose_values_recur_is_no_setting(cdrop):
+    write(["schedule", "seed", "test"], LINES)
+    clean = report(cdrop)["comparisons"]
+    epochs = [9, 9, 10, 10, 9, 10, 9, 10, 10, 9, 9, 10]
+    write(["schedule", "seed", "test", "epoch"], [(*line, epoch) for line, epoch in zip(LINES, epochs, strict=True)])
+    assert report(cdrop)["comparisons"] == clean
+
+
+def test_schedules_on_different_data_are_not_compared(cdrop):
+    write(["schedule", "seed", "test", "dataset"], [(*line, "b" if "curriculum" in line else "a") for line in LINES])
+    assert [each["verdict"] for each in report(cdrop)["comparisons"]] == ["worse"]
+
+
+def test_seeds_that_no_schedules_share_are_explained(cdrop):
+    write(["schedule", "seed", "test"], [(name, seed, score) for seed, (name, _, score) in enumerate(LINES)])
+    assert "no runs are paired" in cdrop("report", "scores.csv").stderr
