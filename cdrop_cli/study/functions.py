@@ -1,11 +1,14 @@
 """Runs of a user's function. Its data, model and length are its own, and show only once it has run."""
 
 import os
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from cdrop_cli.base.digests import digest, file_digest
@@ -23,23 +26,44 @@ from cdrop_cli.registry.functions import Loaded, load_function
 from cdrop_cli.store.records import DataFacts, Role, sampled
 from cdrop_cli.study.networks import Network
 from cdrop_cli.study.runs import Run
+from cdrop_cli.study.scratch import is_older
 
 REVISION = 1
 """Part of these runs' identities. Raise it when a change to what a trial does changes results."""
 _MOST_READS = 100
-_TICK_NS = 10_000_000
-"""Files are stamped by a clock that can be this far behind."""
 _NOMINAL = Horizon(10_000, 100)
 """Stands for a run's length until its function has said what that is."""
 _UNSEEN = Survey(calls=(), parameters=0, activations=0, convolutional=False, needs_host=True, channels_last=False)
 """A model that needs the host has a pack and a device to itself."""
 
 
+@contextmanager
+def as_a_script(function: Function, seed: int = 0, folder: Path = Path()) -> Iterator[None]:
+    """Let a user's code act as if the process were its own, and undo what would reach the command or the next run."""
+    # Seeding also keeps a worker's other threads waiting. Stdout is the report's: no subprocess may have it.
+    with seeded(seed), chdir(folder), torch.enable_grad(), redirect_stdout(sys.stderr), ExitStack() as undo:
+        undo.callback(os.close, stdout := os.dup(1))
+        undo.callback(os.dup2, stdout, 1)
+        os.dup2(2, 1)
+        if function.path:  # so that its argument parser gives its defaults
+            undo.callback(setattr, sys, "argv", sys.argv)
+            sys.argv = [function.path]
+        yield
+
+
 def load(function: Function) -> Loaded:
+    """Call this within `as_a_script`."""
     if function.parcel:
         return function.parcel.open()
     with seeded(0):  # what its file draws on import, such as a split, is then the same for every run
         return load_function(Path(str(function.path)), function.name)
+
+
+def _source(function: Function) -> str:
+    if function.parcel:
+        return function.parcel.source
+    with as_a_script(function):
+        return load(function).source
 
 
 def named_files(function: Function) -> str | None:
@@ -51,7 +75,7 @@ def named_files(function: Function) -> str | None:
 
 def digests_of(reads: Iterable[Path], began_ns: int) -> dict[str, str]:
     """Of the files that a run read, other than those it made itself. Of very many, such as images, an even sample."""
-    older = sorted(path for path in reads if path.is_file() and path.stat().st_ctime_ns < began_ns - _TICK_NS)
+    older = sorted(path for path in reads if is_older(path, began_ns))
     return {str(path): _digest_as_of(path, path.stat().st_ctime_ns) for path in older[:: 1 + len(older) // _MOST_READS]}
 
 
@@ -69,7 +93,7 @@ def _digest_as_of(path: Path, changed_ns: int) -> str:
 class FunctionResolver:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._source = cache(lambda function: function.parcel.source if function.parcel else load(function).source)
+        self._source = cache(_source)
         self._files = cache(named_files)
         self._strength = cache(self._tabulate)
 

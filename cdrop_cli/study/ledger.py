@@ -17,6 +17,7 @@ from cdrop_cli.store.records import TRACEBACK, Record, Result
 from cdrop_cli.study.functions import changed_read
 from cdrop_cli.study.packing import PackPlan, plan_packs
 from cdrop_cli.study.runs import Outcome, Run
+from cdrop_cli.study.scratch import Scratch
 
 _FINISHED = ("done", "diverged")
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ class Ledger:
         self.out, self.keep_weights = out, keep_weights
         self.wanted: set[str] = set()
         self._failures_told: set[str | None] = set()
+        self._scratches: list[tuple[Scratch, Run, PackPlan]] = []
         self._tell_once = cache(log.warning)
 
     def folder(self, run: Run) -> RunFolder:
@@ -122,6 +124,7 @@ class Ledger:
         finished = []
         for run in pack.runs:
             if outcome := outcomes.get(run.id):
+                outcome = self._unless_mixed_up(run, pack, outcome)
                 status, stored = outcome.result.status, self._stored(run)
                 if stored is None or stored.result.status != "done" or changed_read(stored.result.reads):
                     self._write(run, pack, outcome)
@@ -133,6 +136,22 @@ class Ledger:
             with store_lock(self.out):
                 for run in finished:
                     self.folder(run).tidy()
+
+    def _unless_mixed_up(self, run: Run, pack: PackPlan, outcome: Outcome) -> Outcome:
+        """Runs that kept their weights in one file at one time fail, the one that is already stored too."""
+        if not (scratch := outcome.scratch) or not scratch.files:
+            return outcome
+        for earlier, its_run, its_pack in self._scratches:
+            if shared := scratch.shared_with(earlier):
+                error = (
+                    f"runs side by side wrote and loaded {shared}, so one may have scored another's model; "
+                    "keep it in a tempfile.TemporaryDirectory(), or train one at a time with OMP_NUM_THREADS=1"
+                )
+                self._tell_once(f"A run failed: {error}")
+                outcome = Outcome(Result(status="failed", error=error))
+                self._write(its_run, its_pack, outcome)
+        self._scratches.append((scratch, run, pack))
+        return outcome
 
     def _complete(self, run: Run, pack: PackPlan, stored: Record, outcome: Outcome) -> None:
         """Give a finished run what it was trained again for. Another pack rounds its sums differently."""

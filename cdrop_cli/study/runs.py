@@ -14,6 +14,7 @@ from cdrop_cli.store.records import DataFacts, Record, Result, Role
 from cdrop_cli.store.scores import ExampleScores
 from cdrop_cli.study.memory import run_bytes
 from cdrop_cli.study.networks import Network
+from cdrop_cli.study.scratch import Scratch
 
 _FUNCTION_BYTES = 1 << 30
 """A guess, since nothing tells what a function needs."""
@@ -70,3 +71,4 @@ class Outcome:
     data: DataFacts | None = None
     """What a function's scores showed of its data."""
     traceback: str | None = None
+    scratch: Scratch | None = None

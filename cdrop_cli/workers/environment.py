@@ -1,6 +1,7 @@
 """Checking that a worker has the same code and data as the command that sends it work."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from cdrop_cli.models.loaded import loaded_digest
 from cdrop_cli.recipe.schema import Data
 from cdrop_cli.registry.discovery import Registry, load_registry
 from cdrop_cli.registry.functions import Loaded
-from cdrop_cli.study.functions import load, named_files
+from cdrop_cli.study.functions import as_a_script, load, named_files
 from cdrop_cli.study.runs import Run
 
 _last: dict[Data, Partition] = {}
@@ -35,16 +36,19 @@ class Environment:
     plugin_files: Sequence[Path]
     data_folder: Path | None
     """A worker that has no such folder uses its own default."""
+    working_folder: Path
+    """Where a function runs, on any worker that has it."""
 
     @classmethod
     def here(cls, registry: Registry, data_folder: Path | None) -> "Environment":
-        return cls(_release(), registry.files, data_folder and data_folder.absolute())
+        return cls(_release(), registry.files, data_folder and data_folder.absolute(), Path.cwd())
 
     def enter(self, run: Run) -> None:
         """Refuse a run unless this process has all that it was planned with."""
         if run.settings.function:
             self.registry()
-            self.function(run)
+            with self.around_function(run):
+                self.function(run)
         else:
             self.materials(run)
 
@@ -53,11 +57,17 @@ class Environment:
             raise InputError(f"it has cdrop {_release()}, but this command has {self.release}")
         return load_registry(file for file in self.plugin_files if file.exists())
 
+    def around_function(self, run: Run) -> AbstractContextManager[None]:
+        assert run.settings.function
+        folder = self.working_folder if self.working_folder.is_dir() else Path()
+        return as_a_script(run.settings.function, run.seed, folder)
+
     def function(self, run: Run) -> Loaded:
+        """Call this within `around_function`."""
         function = run.settings.function
         assert function
-        loaded = load(function)
-        if (loaded.source, named_files(function)) != (run.network.source, run.network.loaded):
+        files, loaded = named_files(function), load(function)  # in this order: its file may change the folder
+        if (loaded.source, files) != (run.network.source, run.network.loaded):
             raise InputError(f"function {function.name} or its files are not as they were when this command began")
         return loaded
 

@@ -1,8 +1,13 @@
+import os
 import signal
+import time
 from pathlib import Path
+from unittest import mock
+
+from distributed import Client, LocalCluster
 
 from cdrop_cli import load_results
-from tests.workers.processes import start, wait_until
+from tests.workers.processes import HERE_ONLY, start, wait_until
 
 WAITS = (
     "import time",
@@ -33,3 +38,18 @@ def test_a_file_that_is_read_in_a_worker_process_is_noticed(cdrop, script, two_c
     Path("level.txt").write_text("2")
     cdrop("sweep", recipe)
     assert [run["final"] for run in load_results()] == [2, 2]
+
+
+def test_a_dask_worker_runs_a_function_in_the_working_folder_and_notices_edits(cdrop, script, tmp_path_factory):
+    lines = "import helper", "return {'test': helper.VALUE + int(Path('level').read_text())}"
+    recipe, home = script(*lines, sweep={"schedules": "none", "seeds": 1}), tmp_path_factory.mktemp("worker")
+    own = {"env": {"PYTHONPATH": str(Path(__file__).parents[2])}, "local_directory": home}
+    with mock.patch.dict(os.environ), LocalCluster(n_workers=1, threads_per_worker=1, **own, **HERE_ONLY) as cluster:
+        with Client(cluster, set_as_default=False) as client:
+            client.run(os.chdir, home)
+        for value, level, expected in ((1, 10, [11]), (1, 20, [21]), (2, 20, [21, 22])):
+            Path("helper.py").write_text(f"VALUE = {value}")
+            Path("level").write_text(str(level))
+            time.sleep(0.05)  # a file of the same instant counts as the run's own
+            cdrop("sweep", recipe, "--device=cpu", "--cluster", cluster.scheduler_address)
+            assert sorted(run["final"] for run in load_results()) == expected

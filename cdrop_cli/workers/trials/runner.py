@@ -2,10 +2,9 @@
 
 import copy
 import multiprocessing
-import sys
 import time
 import traceback
-from contextlib import redirect_stdout
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -16,13 +15,13 @@ from cdrop_cli.base.errors import describe
 from cdrop_cli.dropout.scheduler import Assignment
 from cdrop_cli.dropout.schedules import none
 from cdrop_cli.engine.machine import device_name
-from cdrop_cli.models.build import seeded
 from cdrop_cli.objectives.metrics import Curves
 from cdrop_cli.registry.reads import noticing
 from cdrop_cli.store.records import DataFacts, Result
 from cdrop_cli.store.scores import ExampleScores
 from cdrop_cli.study.functions import digests_of
 from cdrop_cli.study.runs import Outcome, versions
+from cdrop_cli.study.scratch import Scratch
 from cdrop_cli.workers.job import Event, Job, Link
 from cdrop_cli.workers.trials.following import Follower, Interrupted
 from cdrop_cli.workers.trials.returned import Returned, read_returned
@@ -42,13 +41,12 @@ def run_trial(job: Job, device: torch.device, link: Link) -> dict[str, Outcome]:
     settings, follower = run.settings, Follower(run.id, plan.id, link, job.live_curves)
     assert settings.function
     _start_processes_as_a_script_would()
-    # Seeding also keeps a worker's other threads waiting, which would share the generators. Stdout is the report's.
-    with seeded(run.seed), redirect_stdout(sys.stderr), register_optimizer_step_post_hook(follower.on_update):
-        torch.manual_seed(run.seed)  # for GPUs too
+    with job.environment.around_function(run), register_optimizer_step_post_hook(follower.on_update):
         registry = job.environment.registry()
         name = registry.label(settings.schedule)
         schedule = registry.make("schedule", settings.schedule) if settings.drops else none()
         call = job.environment.function(run).call
+        torch.manual_seed(run.seed)  # for GPUs too, which its file may have seeded on import
         assignment = Assignment(name, schedule, settings.retain, settings.drops, follower.on_schedule)
         trial = Trial(run.seed, copy.deepcopy(settings.function.options), device, assignment, follower.on_log)
         began, began_ns = time.monotonic(), time.time_ns()
@@ -77,7 +75,8 @@ def run_trial(job: Job, device: torch.device, link: Link) -> dict[str, Outcome]:
         link.send(Event("note", plan.id, text=f"There will be no verdict on {name}: {result.course.lapse}."))
     if settings.dataset.blind and returned.val is not None:
         returned = Returned(returned.val, returned.val)
-    return {run.id: _outcome(result, run.data, returned, follower.weights() if job.keep_weights else None)}
+    outcome = _outcome(result, run.data, returned, follower.weights() if job.keep_weights else None)
+    return {run.id: replace(outcome, scratch=Scratch.among(reads.files, began_ns))}
 
 
 def _outcome(result: Result, unseen: DataFacts, returned: Returned, weights: bytes | None) -> Outcome:
