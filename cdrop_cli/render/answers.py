@@ -114,6 +114,9 @@ def _of_one_schedule(answer: Answer, label: str, names: Names) -> str:
 
 
 def _no_answer(answer: Answer) -> str:
+    constants = [row.arms["constant"] for row in answer.block.rows if "constant" in row.arms]
+    if "constant" not in answer.choices and any(arm.finished and not arm.troubles["diverged"] for arm in constants):
+        return "There is no verdict: choosing constant's cell takes a seed that is finished in all of its cells."
     comparisons = [*answer.against_constant.values(), *filter(None, [answer.best_against_none])]
     obstacles = dict.fromkeys(each.outcome for each in comparisons if isinstance(each.outcome, Obstacle))
     return f"There is no verdict: {'; '.join(obstacles) or 'constant has no result to compare with'}."

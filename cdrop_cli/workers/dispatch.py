@@ -140,6 +140,6 @@ class Dispatcher:
             self._note_once(f"Out of memory with {len(pack.runs)} runs in a pack; going on with half as many.")
         self._queue.extendleft(reversed(again))
         if not again:
-            reason = "its process was killed, perhaps for lack of memory" if died else describe(error)
+            reason = "its process crashed or was killed, perhaps for lack of memory" if died else describe(error)
             self._note_once(f"A run failed: {reason}")
             self._settle(pack, {run.id: Outcome(Result(status="failed", error=reason)) for run in flight.runs})

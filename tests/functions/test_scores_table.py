@@ -129,3 +129,9 @@ def test_schedules_on_different_data_are_not_compared(cdrop):
 def test_seeds_that_no_schedules_share_are_explained(cdrop):
     write(["schedule", "seed", "test"], [(name, seed, score) for seed, (name, _, score) in enumerate(LINES)])
     assert "no runs are paired" in cdrop("report", "scores.csv").stderr
+
+
+def test_cells_that_share_no_seed_say_so(cdrop):
+    lines = [(name, seed + 10 * rate, score, score, rate) for name, seed, score in LINES for rate in (1, 2)]
+    write(["schedule", "seed", "val", "test", "rate"], lines)
+    assert "a seed that is finished in all of its cells" in report(cdrop)["answer"]["text"]
