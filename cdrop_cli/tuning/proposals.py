@@ -1,9 +1,10 @@
-"""New candidates: spread evenly at first, and then from Optuna's TPE."""
+"""New candidates: spread evenly at first, and then from Optuna's TPE. Each side also tries the other's best rates."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from math import ceil
 from typing import Any
 
 import optuna
@@ -13,8 +14,8 @@ from scipy.stats.qmc import Halton
 from cdrop_cli.store.journal import Candidate, Journal
 from cdrop_cli.tuning.space import SCHEDULE, TIMING, Space, axis_of_group
 
-_OPENING = 8
-"""How many of a side's candidates have a score before TPE takes over."""
+_OPENING = 5
+"""How many of a side's candidates have a score before proposals learn from them."""
 _TRIES_EACH = 5
 
 Point = dict[str, Any]
@@ -26,6 +27,14 @@ def _spread_out(space: Space, constant: bool, first: int, count: int) -> Iterato
     for turn, *depths, timing in sequence.random(count).tolist():
         point: Point = dict(zip(map(axis_of_group, space.start), depths, strict=True))
         yield point if constant else point | {SCHEDULE: int(turn * len(space.schedules)), TIMING: timing}
+
+
+def _borrowed(space: Space, constant: bool, journal: Journal) -> Iterator[Point]:
+    """The rates of the other side's leader. Rates matter more than the schedule, so good ones mostly carry over."""
+    timings = [{}] if constant else [{SCHEDULE: place, TIMING: 0.5} for place in range(len(space.schedules))]
+    for leader in journal.leaders(not constant)[:1]:
+        rates = {axis: leader.point[axis] for axis in map(axis_of_group, space.start)}
+        yield from (rates | timing for timing in timings)
 
 
 def _distributions(space: Space, constant: bool) -> dict[str, BaseDistribution]:
@@ -61,9 +70,9 @@ def _promising(space: Space, constant: bool, journal: Journal, count: int) -> It
         yield study.ask(axes).params
 
 
-def _new(candidates: Iterator[Candidate], known: Sequence[Candidate]) -> Iterator[Candidate]:
+def _new(space: Space, journal: Journal, points: Iterator[Point], known: Sequence[Candidate]) -> Iterator[Candidate]:
     seen = list(known)
-    for candidate in candidates:
+    for candidate in (space.at(point, journal.steps) for point in points):
         if min(candidate.retain.values()) < 1 and not any(map(candidate.repeats, seen)):
             seen.append(candidate)
             yield candidate
@@ -72,11 +81,11 @@ def _new(candidates: Iterator[Candidate], known: Sequence[Candidate]) -> Iterato
 def propose(space: Space, journal: Journal, constant: bool, count: int) -> list[Candidate]:
     """This many untried candidates for one side, or fewer where few are left."""
     known, tries = journal.side(constant), count * _TRIES_EACH
-    opening = [] if known else [space.first("constant" if constant else space.schedules[0].name)]
+    if len(known) < _OPENING:
+        first = [] if known else [space.first("constant" if constant else space.schedules[0].name)]
+        points = _spread_out(space, constant, max(1, len(known)), tries)
+    else:
+        first = list(islice(_new(space, journal, _borrowed(space, constant, journal), known), ceil(count / 2)))
+        points = _promising(space, constant, journal, tries)
     with _quietly():
-        if len(known) < _OPENING:
-            points = _spread_out(space, constant, max(1, len(known)), tries)
-        else:
-            points = _promising(space, constant, journal, tries)
-        candidates = (space.at(point, journal.steps) for point in points)
-        return [*opening, *islice(_new(candidates, [*known, *opening]), count - len(opening))]
+        return [*first, *islice(_new(space, journal, points, [*known, *first]), count - len(first))]

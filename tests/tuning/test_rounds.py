@@ -15,6 +15,7 @@ from cdrop_cli.recipe.settings import read_schedule
 from cdrop_cli.registry.discovery import load_registry
 from cdrop_cli.store.journal import Journal
 from cdrop_cli.tuning.budget import Budget
+from cdrop_cli.tuning.proposals import propose
 from cdrop_cli.tuning.rounds import next_round
 from cdrop_cli.tuning.space import Space
 
@@ -67,6 +68,17 @@ def test_it_finds_the_best_through_noise_and_gives_that_more_seeds(score, sign):
     assert len(constant.scores) == len(scheduled.scores) == max(len(each.scores) for each in journal.candidates) > 3
     explored = [truth(each) for each in journal.side(constant=True)]
     assert np.mean(explored[-10:]) > np.mean(explored[:10]) + 0.5  # proposals learn
+
+
+@pytest.mark.parametrize("constant", [True, False])
+def test_each_side_tries_the_others_best_rates(constant):
+    journal = search(Budget(inf, 60))
+    best_rates = {"retain.input": 0.123, "retain.fc": 0.456}
+    leader = journal.leaders(not constant)[0]
+    leader.point |= best_rates
+    expected = SPACE.at(best_rates, journal.steps).retain
+    borrowed = [each.schedule for each in propose(SPACE, journal, constant, 6) if each.retain == expected]
+    assert borrowed == (["constant"] if constant else ["curriculum", "annealed", "switch"])
 
 
 def test_a_candidate_that_diverges_with_any_seed_cannot_win():
