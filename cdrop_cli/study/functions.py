@@ -19,12 +19,12 @@ from cdrop_cli.engine.survey import Survey
 from cdrop_cli.models.build import seeded
 from cdrop_cli.models.task import Task
 from cdrop_cli.recipe.expand import Request
-from cdrop_cli.recipe.grid import grid_name
 from cdrop_cli.recipe.schema import Function
 from cdrop_cli.registry.discovery import Registry
 from cdrop_cli.registry.functions import Loaded, load_function
-from cdrop_cli.store.records import DataFacts, Role, sampled
+from cdrop_cli.store.records import DataFacts
 from cdrop_cli.study.networks import Network
+from cdrop_cli.study.roles import role_of
 from cdrop_cli.study.runs import Run
 from cdrop_cli.study.scratch import is_older
 
@@ -112,21 +112,7 @@ class FunctionResolver:
 
         row = settings.flat() | {axis: value for axis, value in request.cell.items() if axis.startswith("schedule.")}
         row |= {"function.source": source} | ({"function.files": files} if files else {})
-        derived = ["function.files"]
-        role = Role(
-            recipe=request.recipe.name,
-            settings=row,
-            derived=derived,
-            grid=grid_name(request.recipe.name, list(request.cell), row, derived),
-            cell=request.cell,
-            schedule=request.label,
-            curve=curve,
-            strengths=sampled(strength),
-            mean_strength=float(strength.mean(dtype=np.float64)),
-            metrics=list(request.metrics),
-            departures={},
-            order=order,
-        )
+        role = role_of(request, row, ["function.files"], strength, curve=curve, departures={}, order=order)
         network = Network(Spec(name=function.name), source, files, Task((), 0), _UNSEEN, {}, {}, [])
         data = DataFacts.unseen(source, lower_is_better=function.better == "lower")
         return [

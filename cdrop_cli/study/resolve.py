@@ -23,13 +23,13 @@ from cdrop_cli.objectives.regression import Regression
 from cdrop_cli.objectives.tables import VectorInputs
 from cdrop_cli.recipe.departures import departures_from
 from cdrop_cli.recipe.expand import Request
-from cdrop_cli.recipe.grid import grid_name
 from cdrop_cli.recipe.schema import NO_DATA, Data, Settings
 from cdrop_cli.registry.discovery import Registry
-from cdrop_cli.store.records import DataFacts, Role, sampled
+from cdrop_cli.store.records import DataFacts
 from cdrop_cli.study.functions import FunctionResolver
 from cdrop_cli.study.memory import require_room
 from cdrop_cli.study.networks import Network, examine
+from cdrop_cli.study.roles import role_of
 from cdrop_cli.study.runs import Run
 
 MAX_EVALUATIONS = 100_000
@@ -154,19 +154,15 @@ class Resolver:
 
         row = _row(request, folds, asked)
         derived = [key for key in row if key.startswith(("retain.", "model.loaded")) and key not in settings.flat()]
-        role = Role(
-            recipe=request.recipe.name,
-            settings=row,
-            derived=derived,
-            grid=grid_name(request.recipe.name, list(request.cell), row, derived),
-            cell=request.cell,
-            schedule=request.label,
+        departures = self._departures(request.recipe.name)(settings.flat())
+        role = role_of(
+            request,
+            row,
+            derived,
+            strength,
             curve=curve,
-            strengths=sampled(strength),
-            mean_strength=float(strength.mean(dtype=np.float64)),
             unscheduled=asked.not_covered,
-            metrics=list(request.metrics),
-            departures=self._departures(request.recipe.name)(settings.flat()),
+            departures=departures,
             order=order,
         )
         for data in folds[: request.folds]:

@@ -132,6 +132,13 @@ def test_a_function_is_tuned_and_a_gain_is_claimed_only_where_there_is_one(cdrop
     assert f"Run folder: {answer['folder']}" in cdrop("train", answer["recipe"]).stdout
 
 
+def test_validation_chooses_among_the_finalists_even_where_test_says_the_opposite():
+    Path("mine.py").write_text(FUNCTION.replace('"test": score', '"test": 1 - score'))
+    answer = run_tune({"function": {"path": "mine.py", "options": {"matters": 1}}}, runs=12)["answer"]
+    assert answer["schedule"] != "none" and not answer["gain_confirmed"]
+    assert answer["validation"] > 0.88 and answer["test"] < 0.12
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
