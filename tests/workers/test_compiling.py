@@ -71,6 +71,8 @@ def test_a_cpu_compiles_only_long_packs_of_small_dense_networks(tiny):
     assert compiles("train.steps=300000") and not compiles("train.steps=10000")
     assert not compiles("train.steps=300000", "model={width: 2000, depth: 2}")
     assert not compiles("train.steps=300000", "model={name: small-cnn, maps: 2}")
+    full_pack = ["train.steps=80000", "train.batch_size=128", "model={width: 100, depth: 6}", "sweep.seeds=8"]
+    assert compiles(*full_pack, "train.precision=bf16") and not compiles(*full_pack, "train.precision=fp32")
 
 
 def test_small_packs_share_a_gpu_and_large_ones_do_not(tiny):
