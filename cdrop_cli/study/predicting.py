@@ -15,8 +15,7 @@ from cdrop_cli.data.sources.npz import vectors_in
 from cdrop_cli.data.sources.pictures import clutter
 from cdrop_cli.data.sources.pictures.images import read_image
 from cdrop_cli.store.records import DataFacts
-from cdrop_cli.study.kept import open_run
-from cdrop_cli.study.trained import PathLike, encode, layers_of
+from cdrop_cli.study.trained import PathLike, encode, layers_of, open_buildable
 
 _IMAGES_AT_ONCE = 32
 _VALUES_AT_ONCE = 2**22
@@ -93,9 +92,10 @@ def predict(
     run: str, paths: Sequence[Path], top: int, plugins: Iterable[PathLike] = (), runs: Path | None = None
 ) -> Iterator[Prediction]:
     """One for each image or row, with the `top` likeliest classes."""
-    folder, record = open_run(run, runs)
-    model, classes = nn.Sequential(*layers_of(folder, record, plugins)).eval(), record.data.classes
-    for origins, inputs in _batches(paths, record.data):
+    folder, record = open_buildable(run, runs)
+    batches, classes = _batches(paths, record.data), record.data.classes
+    model = nn.Sequential(*layers_of(folder, record, plugins)).eval()
+    for origins, inputs in batches:
         with torch.inference_mode():
             outputs = model(inputs)
         if record.data.target:

@@ -90,13 +90,20 @@ def loading(folder: Path) -> str:
     return f"model.load_state_dict(safetensors.torch.load_file({str(folder / WEIGHTS)!r}))"
 
 
-def layers_of(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) -> list[nn.Module]:
-    """From the inputs of training, with 8-bit images over 255, to logits or to a regression's target."""
-    weights, registry = folder.weights(record), load_registry(map(Path, plugins))
+def open_buildable(run: str, runs: Path | None) -> tuple[RunFolder, Record]:
+    """A run whose model cdrop can build."""
+    folder, record = open_run(run, runs)
     if record.maker == "function":
+        folder.weights(record)  # their absence is the first thing to say
         raise InputError(
             f"only your function can build this run's model; give it the weights with {loading(folder.path)}"
         )
+    return folder, record
+
+
+def layers_of(folder: RunFolder, record: Record, plugins: Iterable[PathLike]) -> list[nn.Module]:
+    """From the inputs of training, with 8-bit images over 255, to logits or to a regression's target."""
+    weights, registry = folder.weights(record), load_registry(map(Path, plugins))
     if registry.find("model", record.model.name).source != record.model_source:
         log.warning("The code of model %s has changed since this run was trained.", record.model.name)
     data = record.data
@@ -133,7 +140,7 @@ def load_model(run: PathLike, plugins: Iterable[PathLike] = (), *, runs: PathLik
         plugins: the plugin files that the model needs.
         runs: where a recipe's runs are stored, if not in `runs`.
     """
-    folder, record = open_run(os.fspath(run), None if runs is None else Path(runs))
+    folder, record = open_buildable(os.fspath(run), None if runs is None else Path(runs))
     layers = layers_of(folder, record, plugins)
     if record.data.levels.stretched:
         layers.insert(0, Stretch(record.data.levels))
