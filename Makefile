@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark gpu-check
+.PHONY: demo test lint benchmark results gpu-check
 
 demo: .venv/installed
 	$(BIN)/cdrop sweep recipes/quickstart.yaml
@@ -16,6 +16,9 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
+
+results: .venv/installed
+	$(BIN)/python -m benchmarks.results
 
 # Installs nothing: a GPU machine usually has its own build of torch.
 gpu-check: FOUND := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
