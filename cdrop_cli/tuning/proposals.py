@@ -15,7 +15,7 @@ from cdrop_cli.store.journal import Candidate, Journal
 from cdrop_cli.tuning.space import SCHEDULE, TIMING, Space, axis_of_group
 
 _OPENING = 5
-"""How many of a side's candidates have a score before proposals learn from them."""
+"""The fewest candidates a side that proposals learn from. Every schedule must also have had a turn."""
 _TRIES_EACH = 5
 
 Point = dict[str, Any]
@@ -81,7 +81,8 @@ def _new(space: Space, journal: Journal, points: Iterator[Point], known: Sequenc
 def propose(space: Space, journal: Journal, constant: bool, count: int) -> list[Candidate]:
     """This many untried candidates for one side, or fewer where few are left."""
     known, tries = journal.side(constant), count * _TRIES_EACH
-    if len(known) < _OPENING:
+    has_had_a_turn = {candidate.point[SCHEDULE] for candidate in journal.side(constant=False)}
+    if len(known) < _OPENING or len(has_had_a_turn) < len(space.schedules):
         first = [] if known else [space.first("constant" if constant else space.schedules[0].name)]
         points = _spread_out(space, constant, max(1, len(known)), tries)
     else:

@@ -197,6 +197,7 @@ def test_train_keeps_the_weights_as_the_function_leaves_them(cdrop, script):
     assert weights["1.bias"].item() == 7 and torch.equal(weights["1.weight"], weights["2.weight"])
     with pytest.raises(InputError, match="load_state_dict"):
         load_model(run.folder)
+    assert "load_state_dict" in cdrop("predict", run.folder, "train.py", status=2).stderr
 
 
 @pytest.mark.parametrize(

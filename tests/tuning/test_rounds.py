@@ -81,6 +81,11 @@ def test_each_side_tries_the_others_best_rates(constant):
     assert borrowed == (["constant"] if constant else ["curriculum", "annealed", "switch"])
 
 
+def test_every_schedule_has_a_turn_before_the_search_narrows():
+    journal = search(Budget(inf, 26), space=Space(SPACE.start, SCHEDULES))
+    assert {each.schedule for each in journal.side(constant=False)} == {spec.name for spec in SCHEDULES}
+
+
 def test_a_candidate_that_diverges_with_any_seed_cannot_win():
     def fragile(candidate):
         return None if candidate.retain["input"] < 0.7 and candidate.scores else truth(candidate)
