@@ -1,6 +1,7 @@
 """Scores made elsewhere: a table with a line for each run, read as if those runs had been stored."""
 
 import logging
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -104,7 +105,8 @@ def _lines(sheet: Sheet) -> _Lines:
         )
     if len(sheet) > MAX_RUNS:
         raise InputError(f"{sheet.source} has {len(sheet):,} runs; the limit is {MAX_RUNS:,}")
-    schedules, seeds = list(map(normal_name, sheet.texts("schedule"))), _numbers(sheet, "seed")
+    schedules = [normal_name(unicodedata.normalize("NFKC", text).rstrip(".")) for text in sheet.texts("schedule")]
+    seeds = _numbers(sheet, "seed")
     for line, (schedule, seed) in enumerate(zip(schedules, seeds, strict=True), 1):
         if not schedule or not seed.is_integer():
             fault = "has no whole number as its seed" if schedule else "has no schedule"
@@ -191,6 +193,16 @@ def _refuse_repeats(source: Path, lines: _Lines, patterns: Sequence[tuple[Any, .
             )
 
 
+def _refuse_gaps(source: Path, tests: Sequence[float], vals: Sequence[float]) -> None:
+    """Validation cannot choose between runs unless all of them have it."""
+    gaps = [line for line, (test, val) in enumerate(zip(tests, vals, strict=True), 1) if isnan(val) and not isnan(test)]
+    if gaps and not all(map(isnan, vals)):
+        raise InputError(
+            f"{source}: row {gaps[0]:,} below the header has no validation score, though others do; "
+            "fill it in, or remove the row or the column"
+        )
+
+
 def _result(test: float, val: float) -> Result:
     if isnan(test):
         return Result(status="failed", error="a row has no test score")
@@ -203,6 +215,7 @@ def read_scores(path: Path, lower_is_better: bool) -> list[StoredRun]:
     tests, unit = _scores(sheet, "test")
     validation = next((name for name in sheet.names if folded(name) in _VALIDATION), None)
     vals = _scores(sheet, validation)[0] if validation else [nan for _ in tests]
+    _refuse_gaps(path, tests, vals)
     settings = _settings(sheet, lines)
     patterns = [tuple(column[line] for column in settings.values()) for line in range(len(lines))]
     _refuse_repeats(path, lines, patterns)

@@ -38,6 +38,19 @@ def test_the_verdict_is_a_paired_t_test_with_holms_correction(cdrop):
     assert turned["comparisons"][0]["verdict"] == "better" and turned["answer"]["use"][0]["schedule"] == "none"
 
 
+@pytest.mark.parametrize("spelling", ["constant.", "\uff43\uff4f\uff4e\uff53\uff54\uff41\uff4e\uff54"])
+def test_a_stray_spelling_is_no_schedule_of_its_own(cdrop, spelling):
+    write(["schedule", "seed", "test"], LINES)
+    clean = report(cdrop)["comparisons"]
+    write(["schedule", "seed", "test"], [*LINES[:5], (spelling, *LINES[5][1:]), *LINES[6:]], encoding="utf-8")
+    assert report(cdrop)["comparisons"] == clean
+
+
+def test_a_gap_in_validation_is_named(cdrop):
+    write(["schedule", "seed", "test", "val"], [(*line, "" if line == LINES[2] else 90) for line in LINES])
+    assert "row 3 below the header has no validation" in cdrop("report", "scores.csv", status=2).stderr
+
+
 @settings(max_examples=12)
 @given(st.permutations(LINES), st.sampled_from([";", "\t"]), st.sampled_from(["", "%", " %"]))
 def test_a_spreadsheets_file_gives_the_clean_files_verdict(cdrop, lines, delimiter, sign):
