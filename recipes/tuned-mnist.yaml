@@ -1,5 +1,5 @@
 # cdrop sweep tuned-mnist && cdrop report --tuned
-# Each schedule at its own best retain probability, in 10 to 30 minutes on a laptop.
+# Each schedule at its own best retain probability, in about half an hour on two AVX2 cores.
 # Every setting is our choice.
 dataset: {name: mnist, train_size: 12000, val_size: 2000}
 normalize: true

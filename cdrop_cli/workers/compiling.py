@@ -31,9 +31,9 @@ _TIMING_SECONDS = 0.5
 _SAVED_IF_STACKED, _SAVED_OTHERWISE = 0.5, 0.3
 _IMPORT_SECONDS, _LOAD_SECONDS, _CHECK_SECONDS, _COMPILE_SECONDS = 8.0, 0.5, 0.2, 25.0
 _COMPILER_BYTES = 2 << 30
-# On a CPU, compiling takes up to 50 s and saves a quarter of the time of a small dense network, and nothing of others.
+# On a CPU, compiling takes up to 45 s and saves a quarter of the time of a small dense network, and nothing of others.
 _CPU_WORTH_SECONDS, _CPU_MOST_PARAMETERS, _CPU_MOST_ACTIVATIONS = 200.0, 500_000, 20_000
-# In fp32 a pack's time is in its products. Compiling then saves only Python's share, at most a millisecond a step.
+# In fp32 a pack's time is in its products. Compiling then saves only Python's share, about a millisecond a step.
 _FP32_WORTH_STEPS = 100_000
 
 
